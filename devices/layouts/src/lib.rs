@@ -1,0 +1,1 @@
+//! Registers, commands and queue entries of the adapters that hcakit drives.

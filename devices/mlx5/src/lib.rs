@@ -1,0 +1,1 @@
+//! The hcakit driver for ConnectX-4 and later adapters.

@@ -1,0 +1,1 @@
+//! IOVA allocation, pinned memory and rings for hcakit's drivers.

@@ -1,0 +1,40 @@
+//! Every ordering rule between the processor and an adapter.
+//!
+//! Rings are write-back memory and registers are uncached. x86-64 keeps such stores in program
+//! order, and loads too, so only the compiler needs holding back. aarch64 needs barriers in the
+//! outer shareable domain, where devices are.
+#![allow(unsafe_code)]
+
+use std::arch::asm;
+
+macro_rules! barrier {
+    (x86_64: $x86:literal, aarch64: $arm:literal) => {
+        // SAFETY: a barrier touches no register and no memory.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!($x86, options(nostack, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            asm!($arm, options(nostack, preserves_flags));
+        }
+    };
+}
+
+/// Makes earlier stores to DMA memory reach the adapter before a later store to DMA memory or to a
+/// register: a WQE before its doorbell record, and the record before the doorbell.
+#[inline(always)]
+pub fn publish() {
+    barrier!(x86_64: "", aarch64: "dmb oshst");
+}
+
+/// Keeps later loads and stores behind an earlier load: an entry's body is read only after its
+/// owner bit, and its slot is handed back only after the body has been read.
+#[inline(always)]
+pub fn consume() {
+    barrier!(x86_64: "", aarch64: "dmb oshld");
+}
+
+/// Orders earlier stores before a weakly ordered one, such as MOVDIR64B.
+#[inline(always)]
+pub fn before_weak_store() {
+    barrier!(x86_64: "sfence", aarch64: "dsb st");
+}

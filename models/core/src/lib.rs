@@ -1,0 +1,1 @@
+//! What hcakit's emulated adapters share: the PCI host, the IOMMU and the switch.

@@ -1,0 +1,1 @@
+//! An emulated ConnectX-5.

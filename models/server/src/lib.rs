@@ -1,0 +1,1 @@
+//! Serves hcakit's emulated adapters to QEMU over vfio-user.

@@ -1,0 +1,1 @@
+//! The RC, UC and UD state machines, without I/O or a clock.

@@ -1,0 +1,1 @@
+//! Userspace drivers for RDMA adapters.

@@ -1,0 +1,3 @@
+//! The hcakit program.
+
+fn main() {}

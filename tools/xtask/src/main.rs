@@ -1,0 +1,3 @@
+//! Tests, the lab and the benchmarks of hcakit.
+
+fn main() {}
