@@ -1,0 +1,3 @@
+//! Ethernet queues and steering.
+
+layouts! {}

@@ -1,0 +1,3 @@
+//! The InfiniBand port.
+
+layouts! {}
