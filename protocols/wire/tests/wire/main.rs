@@ -1,0 +1,3 @@
+//! The formats, tested through the public interface.
+
+mod types;
