@@ -15,6 +15,7 @@ macro_rules! layout {
         #[derive(Clone, Copy, PartialEq, Eq)]
         pub struct $name(pub [u8; $bits / 8]);
 
+        #[allow(clippy::int_plus_one)]
         const _: () = {
             use $crate::value::Value;
             $(
