@@ -1,3 +1,32 @@
-//! Tests, the lab and the benchmarks of hcakit.
+//! `cargo xtask`: the checks and the lab of hcakit.
 
-fn main() {}
+use anyhow::Result;
+use clap::Parser;
+use xtask::{checks, scenarios};
+
+/// The checks and the lab of hcakit.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Check format, lints and documentation, run the tests, then every lab scenario.
+    Test,
+    /// Run a lab scenario, or list them.
+    Lab {
+        /// The scenario.
+        name: Option<String>,
+        /// Run its long form.
+        #[arg(long, requires = "name")]
+        full: bool,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Test => checks::run().and_then(|()| scenarios::run(scenarios::ALL, false)),
+        Task::Lab { name: Some(name), full } => scenarios::run(&[scenarios::find(&name)?], full),
+        Task::Lab { name: None, .. } => {
+            scenarios::list();
+            Ok(())
+        }
+    }
+}
