@@ -15,7 +15,7 @@ macro_rules! layout {
         #[derive(Clone, Copy, PartialEq, Eq)]
         pub struct $name(pub [u8; $bits / 8]);
 
-        #[allow(clippy::int_plus_one)]
+        #[allow(clippy::int_plus_one, clippy::len_without_is_empty)]
         const _: () = {
             use $crate::value::Value;
             $(
