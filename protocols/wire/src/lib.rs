@@ -4,8 +4,18 @@
 
 #![forbid(unsafe_code)]
 
+mod crc;
+mod headers;
+pub mod net;
+mod packet;
+mod path;
 mod types;
 
+pub use headers::{
+    Aeth, Atomic, Body, Deth, Extra, Headers, Position, Remote, Reth, Service, Syndrome,
+};
+pub use packet::{Packet, PacketBuilder, PacketError};
+pub use path::{GlobalRoute, IbPath, Lrh, Path, RocePath};
 pub use types::{
     AckTimeout, Gid, Guid, Lid, MacAddr, Mtu, ParseError, Pkey, Psn, Qkey, Qpn, RnrTimer,
 };
