@@ -58,7 +58,7 @@ impl Domain {
 
     /// Fails in a forked child, which must neither touch the adapter nor take a lock.
     pub fn check_process(&self) -> Result<()> {
-        if process::id() == self.process { Ok(()) } else { Err(Error::Forked) }
+        if process::id() == self.process { Ok(()) } else { Err(hcakit_hal::Error::Forked.into()) }
     }
 
     /// Rounds `len` up to at least one `page`, and refuses what the IOMMU has no room for.

@@ -90,9 +90,6 @@ pub enum Error {
         /// The bytes in an entry.
         entry_size: usize,
     },
-    /// The adapter belongs to the parent of this process.
-    #[error("this adapter was opened before a fork, and only the parent may use it")]
-    Forked,
 }
 
 impl Error {

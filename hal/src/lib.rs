@@ -6,15 +6,22 @@
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("hcakit supports Linux on x86-64 and aarch64");
 
+mod address;
 pub mod barrier;
 pub mod config;
 mod error;
 mod function;
 mod iommu;
+mod sysfs;
+mod vfio;
 mod window;
 
-pub use error::{Error, Result};
+pub use address::PciAddress;
+pub use config::PciId;
+pub use error::{Blocker, Error, Holder, Result};
 pub use function::PciFunction;
 pub use iommu::{DmaAccess, IommuInfo, Iova};
+pub use sysfs::{HostFunction, Sysfs};
+pub use vfio::VfioFunction;
 pub use vmm_sys_util::eventfd::EventFd;
 pub use window::{Doorbell, Trap, Window};

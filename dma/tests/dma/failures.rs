@@ -108,8 +108,9 @@ fn a_forked_child_neither_inherits_nor_unmaps() {
     let child = unsafe { libc::fork() };
     if child == 0 {
         let hidden = !memory.iter().any(|memory| is_allocated(memory.as_ptr()));
-        let refused = matches!(space.allocate_small(64), Err(Error::Forked))
-            && matches!(space.reset_function(), Err(Error::Forked));
+        let refused =
+            matches!(space.allocate_small(64), Err(Error::Hal(hcakit_hal::Error::Forked)))
+                && matches!(space.reset_function(), Err(Error::Hal(hcakit_hal::Error::Forked)));
         drop((memory, space));
         // SAFETY: it ends the child without running the parent's exit handlers.
         unsafe { libc::_exit(i32::from(!(hidden && refused && iommu.mappings() == 5))) };
