@@ -16,8 +16,8 @@ use crate::{Adapter, Error, Mapping, Result};
 
 /// The one driver's hold on an adapter: what a PCI bus and an IOMMU offer.
 ///
-/// Every call takes effect after earlier stores to registers. Dropping it resets the adapter and
-/// removes its mappings and interrupts.
+/// Every call takes effect after earlier stores to registers. Dropping it
+/// [releases](Self::release) the adapter.
 #[derive(Debug)]
 pub struct Host(Adapter);
 
@@ -80,6 +80,15 @@ impl Host {
     pub fn reset(&self) {
         self.0.change(Slot::reset);
     }
+
+    /// Leaves the adapter as its next driver should find it: reset, with no mapping or interrupt.
+    pub fn release(&self) {
+        self.0.change(|slot| {
+            slot.reset();
+            slot.context.memory = Default::default();
+            slot.context.vectors.fill_with(|| None);
+        });
+    }
 }
 
 impl Drop for Host {
@@ -87,11 +96,7 @@ impl Drop for Host {
         if self.0.fabric().is_inherited() {
             return;
         }
-        self.0.change(|slot| {
-            slot.reset();
-            slot.context.memory = Default::default();
-            slot.context.vectors.fill_with(|| None);
-        });
+        self.release();
         self.0.0.claimed.store(false, Ordering::Release);
     }
 }
