@@ -1,5 +1,7 @@
 //! `cargo xtask`: the checks and the lab of hcakit.
 
+use std::process::ExitCode;
+
 use anyhow::Result;
 use clap::Parser;
 use xtask::{checks, scenarios};
@@ -20,8 +22,13 @@ enum Task {
     },
 }
 
-fn main() -> Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    let result = run(Task::parse()).inspect_err(|error| eprintln!("xtask: {error:#}"));
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
         Task::Test => checks::run().and_then(|()| scenarios::run(scenarios::ALL, false)),
         Task::Lab { name: Some(name), full } => scenarios::run(&[scenarios::find(&name)?], full),
         Task::Lab { name: None, .. } => {

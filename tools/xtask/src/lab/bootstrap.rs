@@ -124,6 +124,7 @@ fn download(sh: &Shell) -> Result<String> {
     bare.retain(|package| package.ends_with(&version));
     bare.extend([
         kernel,
+        format!("linux-headers-{version}"),
         headers_package(&version),
         "libibverbs-dev".into(),
         "librdmacm-dev".into(),
@@ -169,6 +170,7 @@ fn configure(sh: &Shell, image: &Image, version: &str) -> Result<()> {
     let kernel = kernels.iter().find(|path| image.folder.join(path).exists());
     symlink(kernel.context("the kernel's package has no vmlinuz")?, image.kernel())?;
     symlink(format!("root/usr/src/{}", headers_package(version)), image.headers())?;
+    symlink(format!("root/usr/src/linux-headers-{version}"), image.generated_headers())?;
 
     let _root = sh.push_dir(&root);
     sh.copy_file("usr/share/base-passwd/passwd.master", "etc/passwd")?;

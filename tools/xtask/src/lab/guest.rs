@@ -242,7 +242,9 @@ impl RunningGuest {
 fn warnings<'a>(dmesg: &'a str, tolerated: &[String]) -> Vec<&'a str> {
     // A guest under software emulation loses time whenever the host is busy.
     const SLOW_HOST: [&str; 3] = ["hrtimer: interrupt took", "clocksource", "TSC"];
-    let tolerated = || tolerated.iter().map(String::as_str).chain(SLOW_HOST);
+    // Linux says these whenever it resets a function that is bound to vfio-pci.
+    const RESET: [&str; 2] = [".0: resetting", ".0: reset done"];
+    let tolerated = || tolerated.iter().map(String::as_str).chain(SLOW_HOST).chain(RESET);
     let is_warning = |line: &&str| {
         let level = line.split(':').nth(1).map(str::trim);
         matches!(level, Some("warn" | "err" | "crit" | "alert" | "emerg"))

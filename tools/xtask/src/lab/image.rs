@@ -56,6 +56,11 @@ impl Image {
         self.folder.join("headers")
     }
 
+    /// The headers that its build generated.
+    pub fn generated_headers(&self) -> PathBuf {
+        self.folder.join("generated-headers")
+    }
+
     pub(super) fn initrd(&self) -> PathBuf {
         self.folder.join("initrd")
     }

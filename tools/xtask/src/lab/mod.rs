@@ -11,11 +11,13 @@ use tempfile::TempDir;
 use xshell::cmd;
 
 mod bootstrap;
+mod btf;
 mod emulator;
 mod guest;
 mod image;
 mod process;
 
+pub use btf::{Btf, Span};
 pub use emulator::Emulator;
 pub use guest::{Guest, RunningGuest};
 pub use image::Image;
