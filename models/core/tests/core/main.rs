@@ -1,0 +1,8 @@
+//! The fabric and its hosts, with a model that does only what a test tells it to.
+
+mod bus;
+mod clock;
+mod dma;
+mod links;
+mod probe;
+mod sockets;
