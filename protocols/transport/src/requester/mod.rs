@@ -57,6 +57,8 @@ pub(crate) struct Requester<S> {
 struct Recovery {
     retries: u8,
     rnr_retries: u8,
+    /// How many response packets have come from beyond a gap.
+    useless: u64,
     /// A loss has been acted on, so further signs of it are echoes.
     went_back: bool,
     /// The receiver was not ready, so one packet is enough to ask again.

@@ -32,10 +32,9 @@ impl<S> Requester<S> {
         let acknowledged = number + u64::from(syndrome == Some(Syndrome::Ack));
         self.acknowledge(acknowledged, now, attributes, adapter)?;
         if self.oldest < acknowledged {
-            // A read or atomic response is missing. The rest of a long one may keep coming for
-            // longer than the timeout, before the responder sees the new request.
+            // A read or atomic response is missing.
             if syndrome.is_none() && matches!(self.timer, Timer::Acknowledgement(_)) {
-                self.restart_timer(now, attributes);
+                self.note_useless_data(now, attributes);
             }
             return self.repair(Counter::ImpliedNakSeqErr, attributes, adapter);
         }
@@ -128,6 +127,19 @@ impl<S> Requester<S> {
         Ok(())
     }
 
+    /// The rest of a long response keeps coming after a gap. The responder may be slow to see the
+    /// repeated request, which is no reason to time out. Or that request, or the start of its answer,
+    /// was lost too, so it is made again at ever longer intervals.
+    #[cold]
+    fn note_useless_data(&mut self, now: Duration, attributes: &Attributes) {
+        self.restart_timer(now, attributes);
+        self.recovery.useless += 1;
+        let useless = self.recovery.useless;
+        if useless >= 256 && useless == 4_u64.pow(useless.ilog(4)) {
+            self.go_back(Timer::Stopped);
+        }
+    }
+
     /// Acts on a sign of loss, unless that has been done since the last progress.
     #[cold]
     fn repair(
@@ -185,6 +197,7 @@ impl<S> Requester<S> {
         // The peer has answered, so earlier timeouts no longer count against it.
         self.recovery = Recovery {
             retries: 0,
+            useless: 0,
             rnr_retries: used.saturating_add(1),
             went_back: true,
             probing: true,

@@ -1,3 +1,4 @@
 //! The formats, tested through the public interface.
 
+mod packets;
 mod types;
