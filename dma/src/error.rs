@@ -18,8 +18,8 @@ pub enum Error {
     /// The process may not pin this much.
     #[error(
         "the memlock limit is {}, and at least {} is needed ({} already pinned, {} more now); \
-         raise it with `ulimit -l unlimited`, `memlock` in /etc/security/limits.conf, or \
-         `LimitMEMLOCK=infinity` in a systemd unit",
+         raise this shell's `ulimit -l` with `sudo prlimit --pid $$ --memlock=unlimited`, or set \
+         `memlock` in /etc/security/limits.conf, or `LimitMEMLOCK=infinity` in a systemd unit",
         Size(*limit), Size(pinned.saturating_add(*requested)), Size(*pinned), Size(*requested)
     )]
     Memlock {

@@ -1,7 +1,7 @@
 //! What can go wrong between a driver and its PCI function.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::PciAddress;
 
@@ -122,7 +122,7 @@ pub enum Error {
     )]
     NoDeviceNode(PathBuf),
     /// The user may not open a VFIO device node.
-    #[error("this user may not open {0}; run `sudo chown $USER {0}`")]
+    #[error("this user may not open {0}; run `sudo {cure} {0}`", cure = permission_cure(.0))]
     NoPermission(PathBuf),
     /// More memory was to be pinned than exists.
     #[error("cannot pin {} MiB on a host with {} MiB; use less memory", requested >> 20, installed >> 20)]
@@ -160,6 +160,11 @@ const ENABLE_IOMMU: &str = "enable VT-d, AMD-Vi or the SMMU in the firmware set-
 
 fn list<T>(items: &[T], separator: &str, show: impl Fn(&T) -> String) -> String {
     items.iter().map(show).collect::<Vec<_>>().join(separator)
+}
+
+/// The container grants nothing by itself, and is meant for everyone. A group grants its devices.
+fn permission_cure(node: &Path) -> &'static str {
+    if node.ends_with("vfio") { "chmod 666" } else { "chown $USER" }
 }
 
 fn unbind_command(device: &str) -> String {

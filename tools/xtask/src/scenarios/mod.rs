@@ -24,12 +24,14 @@ macro_rules! scenarios {
 
 mod harness;
 mod layouts;
+mod vfio_errors;
 mod vfio_kernel;
 
 scenarios! {
     harness: "The lab itself: two guests talk, and failures, warnings and hangs are caught",
     layouts: "Every declared field, size and code against Linux's headers",
     vfio_kernel: "DMA, protection, interrupts, reset and fork through vfio-pci, on QEMU's own devices",
+    vfio_errors: "Each way that a host refuses VFIO is named, and the printed cure works",
 }
 
 impl Scenario {
