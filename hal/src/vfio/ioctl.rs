@@ -193,7 +193,7 @@ pub fn iommu_info(container: &File) -> io::Result<(u64, Vec<(u64, u64)>)> {
     type Info = vfio_iommu_type1_info;
     let info = Answer::ask(container, Request::IommuGetInfo, size::<Info>(), 0)?;
     let ranges = info.pairs(offset_of!(Info, cap_offset), VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE);
-    let unknown = || io::Error::other("the kernel does not list them; use Linux 5.12 or later");
+    let unknown = || io::Error::other("the kernel does not list them; use Linux 5.14 or later");
     Ok((info.u64(offset_of!(Info, iova_pgsizes)), ranges.ok_or_else(unknown)?))
 }
 

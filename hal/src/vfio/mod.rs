@@ -145,6 +145,12 @@ impl PciFunction for VfioFunction {
         if len as u64 > installed {
             return Err(Error::TooMuchMemory { requested: len as u64, installed });
         }
+        if access == DmaAccess::Read {
+            // Before Linux 6.2 a read-only pin can take the shared zero page, and the adapter would
+            // miss later writes. This fails for memory that cannot be written, which has none.
+            // SAFETY: the caller owns the range, whose contents do not change.
+            unsafe { libc::madvise(host.as_ptr().cast(), len, libc::MADV_POPULATE_WRITE) };
+        }
         // SAFETY: the caller's promise.
         let map = || unsafe { ioctl::map(&self.group.container, host.as_ptr(), iova, len, access) };
         self.change("pin and map memory for", map)
