@@ -315,4 +315,13 @@ layouts! {
         op_mod: u16 = 0x30 + 16,
         counter_set_id: u8 = 0x58 + 8,
     }
+
+    /// The input of `MODIFY_CQ`.
+    ModifyCqIn("mlx5_ifc_modify_cq_in_bits", 0x880) {
+        opcode: u16 = 0x0 + 16,
+        op_mod: u16 = 0x30 + 16,
+        cqn: u32 = 0x48 + 24,
+        field_select: u32 = 0x60 + 32 in "modify_field_select_resize_field_select",
+        cq_context: Cqc = 0x80 + 512,
+    }
 }

@@ -165,4 +165,19 @@ layouts! {
     RegisterHostEndianness("mlx5_ifc_register_host_endianness_bits", 0x80) {
         he: bool = 0x0 + 1,
     }
+
+    /// The input of `QUERY_ROCE_ADDRESS`.
+    QueryRoceAddressIn("mlx5_ifc_query_roce_address_in_bits", 0x80) {
+        opcode: u16 = 0x0 + 16,
+        op_mod: u16 = 0x30 + 16,
+        roce_address_index: u16 = 0x40 + 16,
+        vhca_port_num: u8 = 0x5c + 4,
+    }
+
+    /// The output of `QUERY_ROCE_ADDRESS`.
+    QueryRoceAddressOut("mlx5_ifc_query_roce_address_out_bits", 0x180) {
+        status: u8 = 0x0 + 8,
+        syndrome: u32 = 0x20 + 32,
+        roce_address: RoceAddrLayout = 0x80 + 256,
+    }
 }

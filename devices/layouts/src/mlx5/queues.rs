@@ -143,4 +143,16 @@ layouts! {
         func_id: u16 = 0x10 + 16,
         num_pages: u32 = 0x20 + 32,
     }
+
+    /// What a UMR WQE changes in a key. The new context and a translation list follow it.
+    UmrCtrlSeg("mlx5_wqe_umr_ctrl_seg", 0x180) {
+        inline: bool = 0x0 + 1 in "flags",
+        fail_if_free: bool = 0x1 + 1 in "flags",
+        fail_if_in_use: bool = 0x2 + 1 in "flags",
+        has_offset: bool = 0x3 + 1 in "flags",
+        xlt_octowords: u16 = 0x20 + 16,
+        xlt_offset: u16 = 0x30 + 16,
+        mkey_mask: u64 = 0x40 + 64,
+        xlt_offset_47_16: u32 = 0x80 + 32,
+    }
 }

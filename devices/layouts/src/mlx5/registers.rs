@@ -47,5 +47,7 @@ layouts! {
         internal_timer_h: u32 = 0x8000 + 32,
         internal_timer_l: u32 = 0x8020 + 32,
         heartbeat: u32 = 0x8088 + 24 in "health_counter",
+        real_time_h: u32 = 0x8200 + 32,
+        real_time_l: u32 = 0x8220 + 32,
     }
 }

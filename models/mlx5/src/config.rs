@@ -1,0 +1,43 @@
+//! Which ConnectX-5 to be.
+
+use hcakit_model_core::LinkType;
+
+/// An adapter's profile. The default is a physical function with an Ethernet port.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// What the port speaks.
+    pub link: LinkType,
+    /// Whether it is a virtual function. One needs no firmware pages, has no MAC address until
+    /// it is given one, and may not change the port's settings.
+    pub virtual_function: bool,
+    /// Whether UARs can be 4 KiB on a host with larger pages.
+    pub uar_4k: bool,
+    /// Whether timestamps are seconds and nanoseconds. Queues that ask for free-running ones are
+    /// then refused.
+    pub real_time_clock: bool,
+    /// Whether an RC queue pair on Ethernet can be looped back with no address.
+    pub forced_loopback: bool,
+    /// Whether a WQE that arrives in one 64-byte store is taken from that store. Otherwise the
+    /// store is a plain doorbell, as it is when the bus splits it.
+    pub blueflame: bool,
+    /// The fraction of payloads in which one byte is flipped on the way to memory, after the CRC
+    /// has been checked. Only an application that verifies its data can tell.
+    pub corrupt: f64,
+    /// Seeds the choice of corrupt bytes.
+    pub seed: u64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            link: LinkType::Ethernet,
+            virtual_function: false,
+            uar_4k: true,
+            real_time_clock: false,
+            forced_loopback: true,
+            blueflame: true,
+            corrupt: 0.0,
+            seed: 0,
+        }
+    }
+}
