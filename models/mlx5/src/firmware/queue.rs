@@ -16,8 +16,8 @@ use crate::{CommandFault, ConnectX5};
 pub(crate) const LOG_SLOTS: u8 = 5;
 pub(crate) const LOG_STRIDE: u8 = 6;
 
-/// Every command's output has a status, a syndrome and eight more bytes.
-const MIN_OUTPUT: usize = 16;
+/// The output of a command that makes an object ends with that object's number.
+const NUMBERED_OUTPUT: usize = 16;
 
 #[derive(Debug, Default)]
 pub(crate) struct CommandQueue {
@@ -161,7 +161,9 @@ impl ConnectX5 {
             return Err(Refusal::misuse(Status::BadOpErr, "no such command"));
         };
         let mut command = Command { opcode, input, output };
-        command.room(0, MIN_OUTPUT)?;
+        if ["ALLOC", "CREATE"].iter().any(|verb| opcode.name().starts_with(verb)) {
+            command.room(0, NUMBERED_OUTPUT)?;
+        }
         self.execute(context, &mut command)
     }
 
