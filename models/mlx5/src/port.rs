@@ -23,6 +23,7 @@ pub(crate) const REGISTER_DATA: usize = AccessRegisterIn::SIZE;
 const DEFAULT_MTU: u16 = 1522;
 const MAX_MTU: u16 = 10_000;
 const FRAME_CHECK_SEQUENCE: usize = 4;
+const DESCRIPTION: &[u8] = b"ConnectX-5 emulated by hcakit";
 const UP: u8 = 1;
 const DOWN: u8 = 2;
 const ETHERNET_PROTOCOLS: u8 = 4;
@@ -48,6 +49,8 @@ pub(crate) struct Port {
     pub(crate) allowed: [Vec<u64>; 3],
     addresses: Vec<Option<RoceAddress>>,
     pub(crate) big_endian_host: bool,
+    /// The node's description, padded with zeros.
+    pub(crate) description: [u8; 64],
 }
 
 /// A MAC address that a layout holds in two fields.
@@ -90,6 +93,7 @@ impl Port {
             allowed: Default::default(),
             addresses: Vec::new(),
             big_endian_host: false,
+            description: std::array::from_fn(|at| DESCRIPTION.get(at).copied().unwrap_or(0)),
         }
     }
 
@@ -240,7 +244,8 @@ impl Port {
         register: Register,
         write: bool,
     ) -> Outcome {
-        if write && !self.owns_port && register != Register::HostEndianness {
+        let of_function = matches!(register, Register::HostEndianness | Register::NodeDesc);
+        if write && !self.owns_port && !of_function {
             return Err(Refusal::blameless(Status::BadOpErr));
         }
         match (register, self.link) {
@@ -251,6 +256,13 @@ impl Port {
                 }
                 let now = RegisterHostEndianness::ZERO.with_he(self.big_endian_host);
                 command.reply_at(REGISTER_DATA, now.bytes())
+            }
+            (Register::NodeDesc, _) => {
+                if write {
+                    let text = command.bytes(REGISTER_DATA, self.description.len())?;
+                    self.description.copy_from_slice(text);
+                }
+                command.reply_at(REGISTER_DATA, &self.description)
             }
             (Register::Paos, _) => self.access_state(context, command, write),
             (Register::Pmtu, LinkType::Ethernet) => self.access_mtu(command, write),
