@@ -2,15 +2,15 @@
 
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{
-    AccessRegisterIn, MacAddressLayout, ModifyNicVportContextIn, NicVportContext, PaosReg, PmtuReg,
+    AccessRegisterIn, PkeyEntry, QueryHcaVportPkeyIn, MacAddressLayout, ModifyNicVportContextIn, NicVportContext, PaosReg, PmtuReg,
     PtysReg, QueryNicVportContextIn, QueryNicVportContextOut, QueryRoceAddressIn,
     QueryRoceAddressOut, QueryVportStateIn, QueryVportStateOut, Register, RegisterHostEndianness,
     RoceAddrLayout, SetRoceAddressIn, Status,
 };
 use hcakit_model_core::{Context, LinkType};
-use hcakit_wire::{Gid, MacAddr, RocePath};
+use hcakit_wire::{Gid, MacAddr, Pkey, RocePath};
 
-use crate::Config;
+use crate::{Config, ConnectX5};
 use crate::firmware::{Command, Outcome, Refusal};
 
 pub(crate) const ROCE_ADDRESSES: usize = 256;
@@ -305,6 +305,22 @@ impl Port {
         }
         let now = wanted.with_max_mtu(MAX_MTU).with_admin_mtu(self.mtu).with_oper_mtu(self.mtu);
         command.reply_at(REGISTER_DATA, now.bytes())
+    }
+}
+
+impl ConnectX5 {
+    /// An entry of the partition table. An Ethernet port has only the default partition.
+    pub(crate) fn pkey(&self, index: u16) -> Outcome<Pkey> {
+        let pkey = match self.config.link {
+            LinkType::Ethernet => (index == 0).then_some(Pkey::DEFAULT),
+            LinkType::InfiniBand => self.infiniband.pkey(index),
+        };
+        pkey.ok_or_else(|| Refusal::bad_parameter(format_args!("there is no P_Key {index}")))
+    }
+
+    pub(crate) fn query_pkey(&self, command: &mut Command<'_>) -> Outcome {
+        let pkey = self.pkey(command.input::<QueryHcaVportPkeyIn>()?.pkey_index())?;
+        command.reply_at(QueryHcaVportPkeyIn::SIZE, PkeyEntry::ZERO.with_pkey(pkey.0).bytes())
     }
 }
 

@@ -85,11 +85,13 @@ impl ConnectX5 {
             let len = data.len();
             return context.violation(format_args!("{len} bytes cannot be stored at {offset:#x}"));
         }
-        if context.now() < self.segment.busy_until {
-            return context.violation(format_args!("a store at {offset:#x} while initializing"));
-        }
         let mut written = InitialSegment::ZERO;
         written.0[offset..][..4].copy_from_slice(data);
+        // rdma-core may store the high half second, which is harmless if it changes nothing.
+        let idle = offset == QUEUE_HIGH && written.cmdq_addr_h() == self.segment.queue_high;
+        if context.now() < self.segment.busy_until && !idle {
+            return context.violation(format_args!("a store at {offset:#x} while initializing"));
+        }
         match (offset, written.nic_interface()) {
             (QUEUE_HIGH, _) => self.segment.queue_high = written.cmdq_addr_h(),
             // This store makes firmware take the address, so the high half must come first.

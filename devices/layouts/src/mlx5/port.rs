@@ -166,6 +166,17 @@ layouts! {
         he: bool = 0x0 + 1,
     }
 
+    /// The input of `QUERY_HCA_VPORT_PKEY`. The output is a header and a list of [`PkeyEntry`].
+    QueryHcaVportPkeyIn("mlx5_ifc_query_hca_vport_pkey_in_bits", 0x80) {
+        opcode: u16 = 0x0 + 16,
+        pkey_index: u16 = 0x70 + 16,
+    }
+
+    /// One partition key.
+    PkeyEntry("mlx5_ifc_pkey_bits", 0x20) {
+        pkey: u16 = 0x10 + 16,
+    }
+
     /// The input of `QUERY_ROCE_ADDRESS`.
     QueryRoceAddressIn("mlx5_ifc_query_roce_address_in_bits", 0x80) {
         opcode: u16 = 0x0 + 16,

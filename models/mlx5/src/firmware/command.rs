@@ -28,6 +28,12 @@ impl Refusal {
         Self { misuse: Some(why.to_string()), ..Self::blameless(status) }
     }
 
+    /// The commonest misuse.
+    #[track_caller]
+    pub(crate) fn bad_parameter(why: impl Display) -> Self {
+        Self::misuse(Status::BadParamErr, why)
+    }
+
     /// A refusal that a correct driver can meet, such as a full table.
     #[track_caller]
     pub(crate) fn blameless(status: Status) -> Self {

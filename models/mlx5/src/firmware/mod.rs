@@ -73,6 +73,7 @@ impl ConnectX5 {
             Opcode::QueryVportState => port.query_state(context, command),
             Opcode::QueryNicVportContext => port.query_vport(command),
             Opcode::ModifyNicVportContext => port.modify_vport(command),
+            Opcode::QueryHcaVportPkey => self.query_pkey(command),
             Opcode::SetRoceAddress => port.set_roce_address(command),
             Opcode::QueryRoceAddress => port.query_roce_address(command),
 

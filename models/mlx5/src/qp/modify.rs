@@ -1,9 +1,9 @@
 //! A queue pair's changes of state, and which of its settings each one takes.
 
 use hcakit_layouts::mlx5::{Opcode, Qp2errIn, QpState, Qpc, Rst2initQpIn, Status};
-use hcakit_model_core::{Context, LinkType};
+use hcakit_model_core::Context;
 use hcakit_transport::{Attributes, Rights};
-use hcakit_wire::{AckTimeout, Mtu, Pkey, Psn, Qkey, Qpn, RnrTimer};
+use hcakit_wire::{AckTimeout, Mtu, Psn, Qkey, Qpn, RnrTimer};
 
 use super::create::MIGRATED;
 use super::{LOG_MAX_MESSAGE, LOG_MAX_READS};
@@ -75,11 +75,6 @@ fn merge(mut settings: Qpc, given: &Qpc, opcode: Opcode, mut mask: u32) -> Qpc {
     settings.with_primary_address_path(path)
 }
 
-#[track_caller]
-fn bad_parameter(why: impl std::fmt::Display) -> Refusal {
-    Refusal::misuse(Status::BadParamErr, why)
-}
-
 impl ConnectX5 {
     /// Carries out a change that takes settings. One that is refused changes nothing.
     pub(crate) fn advance_qp(&mut self, context: &Context, command: &Command<'_>) -> Outcome {
@@ -107,7 +102,7 @@ impl ConnectX5 {
         if opcode == Opcode::Init2RtrQp {
             let (code, log_max) = (settings.mtu(), settings.log_msg_max());
             attributes.mtu =
-                Mtu::from_code(code).ok_or_else(|| bad_parameter("mtu is not 1 to 5"))?;
+                Mtu::from_code(code).ok_or_else(|| Refusal::bad_parameter("mtu is not 1 to 5"))?;
             require!(
                 (1..=LOG_MAX_MESSAGE).contains(&log_max),
                 BadParamErr,
@@ -116,7 +111,7 @@ impl ConnectX5 {
             if qp.queues.is_connected() {
                 own_port(&settings)?;
                 (attributes.path, route) =
-                    self.connected_path(&qp.queues, &settings).map_err(bad_parameter)?;
+                    self.connected_path(&qp.queues, &settings).map_err(Refusal::bad_parameter)?;
             }
         }
         if opcode == Opcode::Rst2InitQp {
@@ -154,11 +149,7 @@ impl ConnectX5 {
         if settings.counter_set_id() != 0 {
             self.objects.counters.find(settings.counter_set_id().into())?;
         }
-        let pkey = match self.config.link {
-            LinkType::Ethernet => (path.pkey_index() == 0).then_some(Pkey::DEFAULT),
-            LinkType::InfiniBand => self.infiniband.pkey(path.pkey_index()),
-        };
-        attributes.pkey = pkey.ok_or_else(|| bad_parameter("pkey_index is past the table"))?;
+        attributes.pkey = self.pkey(path.pkey_index())?;
         attributes.qkey = Qkey(settings.q_key());
         attributes.peer = Qpn::wrapping(settings.remote_qpn());
         attributes.rights =
