@@ -24,6 +24,7 @@ pub use host::{CONFIG_SIZE, EmulatedFunction, Host};
 pub use memory::{DmaFault, Mapping};
 pub use model::{Deadline, LinkType, Model, Msix, PciDescription, earliest};
 pub use net::{
-    Direction, Egress, LinkCounters, LinkOptions, PortId, SocketFile, Switch, Traffic, Verdict,
+    Direction, Egress, InfinibandSwitch, LinkCounters, LinkOptions, PortId, SocketFile,
+    SubnetManager, Switch, Traffic, Verdict,
 };
 pub use report::Report;

@@ -20,6 +20,12 @@ pub struct Config {
     /// Whether a WQE that arrives in one 64-byte store is taken from that store. Otherwise the
     /// store is a plain doorbell, as it is when the bus splits it.
     pub blueflame: bool,
+    /// Whether an InfiniBand port has the `HCA_VPORT` commands. Without them a driver learns about
+    /// the port through `MAD_IFC`. A virtual function always has them.
+    pub ib_virt: bool,
+    /// Whether management requests from the wire go to QP0 and QP1, for the driver to relay through
+    /// `MAD_IFC`. Otherwise, and on a virtual function, firmware answers them by itself.
+    pub relays_management: bool,
     /// The fraction of payloads in which one byte is flipped on the way to memory, after the CRC
     /// has been checked. Only an application that verifies its data can tell.
     pub corrupt: f64,
@@ -36,6 +42,8 @@ impl Default for Config {
             real_time_clock: false,
             forced_loopback: true,
             blueflame: true,
+            ib_virt: true,
+            relays_management: false,
             corrupt: 0.0,
             seed: 0,
         }

@@ -18,7 +18,8 @@ use crate::segment::{self, Segment};
 use crate::{Config, ethernet, infiniband};
 
 pub(crate) const VENDOR: u16 = 0x15b3;
-const PHYSICAL_FUNCTION: u16 = 0x1017;
+pub(crate) const VENDOR_OUI: u32 = 0x0002c9;
+pub(crate) const PHYSICAL_FUNCTION: u16 = 0x1017;
 const VIRTUAL_FUNCTION: u16 = 0x1018;
 const SEND_REGISTER: usize = 1 << (uar::LOG_SEND_REGISTER_PAIR - 1);
 
@@ -163,7 +164,7 @@ impl Model for ConnectX5 {
         }
         let link = match self.config.link {
             LinkType::Ethernet => ethernet::step(self, context),
-            LinkType::InfiniBand => None,
+            LinkType::InfiniBand => infiniband::step(self, context),
         };
         let queue_pairs = self.step_queue_pairs(context);
         let events = self.objects.step_moderation(context);
@@ -174,7 +175,7 @@ impl Model for ConnectX5 {
         match self.config.link {
             LinkType::Ethernet if context.link_up() => self.port_event(context, PortChange::Active),
             LinkType::Ethernet => self.port_event(context, PortChange::Down),
-            LinkType::InfiniBand => infiniband::link_changed(self, context),
+            LinkType::InfiniBand => self.infiniband.set_carrier(context.link_up()),
         }
     }
 

@@ -42,7 +42,7 @@ pub(crate) struct Port {
     link: LinkType,
     /// A virtual function may read the port's registers but not write them.
     owns_port: bool,
-    enabled: bool,
+    pub(crate) enabled: bool,
     mtu: u16,
     pub(crate) vport: NicVportContext,
     /// The unicast addresses, multicast addresses and VLAN ids that the virtual port lets in.
@@ -63,7 +63,7 @@ fn split_mac([a, b, c, d, e, f]: [u8; 6]) -> (u16, u32) {
     (u16::from_be_bytes([a, b]), u32::from_be_bytes([c, d, e, f]))
 }
 
-fn own_vport(number: u16) -> Outcome {
+pub(crate) fn own_vport(number: u16) -> Outcome {
     require!(number == 0, BadParamErr, "vport {number} is another function's");
     Ok(())
 }

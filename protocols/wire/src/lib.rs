@@ -6,6 +6,7 @@
 
 mod crc;
 mod headers;
+pub mod management;
 pub mod net;
 mod packet;
 mod path;

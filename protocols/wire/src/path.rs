@@ -148,6 +148,14 @@ impl Lrh {
         Self::ref_from_prefix(packet).ok().map(|(header, _)| header.path())
     }
 
+    /// Moves a whole packet to another virtual lane, and renews its variant CRC.
+    pub fn change_lane(frame: &mut [u8], lane: u8) {
+        if let Some((packet @ [_, ..], vcrc)) = frame.split_last_chunk_mut() {
+            packet[0] = lane << 4 | packet[0] & 0xf;
+            *vcrc = crate::crc::variant(packet);
+        }
+    }
+
     #[inline]
     pub(crate) fn path(&self) -> IbPath {
         IbPath {

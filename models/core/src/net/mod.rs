@@ -4,6 +4,7 @@
 //! socket can be congested, and it then holds back the ports that send to it.
 
 mod capture;
+mod infiniband;
 mod link;
 mod port;
 mod socket;
@@ -19,6 +20,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use self::capture::Capture;
+pub use self::infiniband::{InfinibandSwitch, SubnetManager};
 use self::link::Link;
 pub use self::link::{Direction, LinkCounters, LinkOptions, Traffic, Verdict};
 use self::port::Port;

@@ -194,7 +194,7 @@ fn general(config: &Config) -> CmdHcaCap {
         .with_retransmission_q_counters(true)
         .with_enhanced_error_q_counters(true)
         .with_rts2rts_qp_counters_set_id(true);
-    if on_ethernet { ethernet::advertise(common) } else { infiniband::advertise(common) }
+    if on_ethernet { ethernet::advertise(common) } else { infiniband::advertise(common, config) }
 }
 
 fn atomic() -> AtomicCaps {

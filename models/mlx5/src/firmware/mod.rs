@@ -219,12 +219,11 @@ impl ConnectX5 {
 }
 
 fn query_adapter(command: &mut Command<'_>) -> Outcome {
-    const MELLANOX_OUI: u32 = 0x0002c9;
     command.input::<QueryAdapterIn>()?;
     let mut psid = [0; 16];
     psid[..BOARD_ID.len()].copy_from_slice(BOARD_ID.as_bytes());
     let block = QueryAdapterParamBlock::ZERO
-        .with_ieee_vendor_id(MELLANOX_OUI)
+        .with_ieee_vendor_id(crate::model::VENDOR_OUI)
         .with_vsd_vendor_id(crate::model::VENDOR)
         .with_vsd_contd_psid(psid);
     command.reply(QueryAdapterOut::ZERO.with_query_adapter_struct(block))

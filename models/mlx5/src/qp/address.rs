@@ -89,7 +89,7 @@ impl Addresses<'_> {
                     },
                     destination,
                     service_level: vector.sl(),
-                    virtual_lane: 0,
+                    virtual_lane: self.infiniband.lane(vector.sl()),
                     global: vector.grh().then(own_gid).transpose()?.map(global),
                 };
                 let local = self.infiniband.has_lid(destination);

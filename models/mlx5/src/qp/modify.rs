@@ -163,6 +163,14 @@ impl ConnectX5 {
         Ok(())
     }
 
+    /// A queue pair names an entry of the partition table, and follows when that changes.
+    pub(crate) fn reload_pkeys(&mut self) {
+        for qp in self.qps.table.values_mut() {
+            let index = qp.queues.settings.primary_address_path().pkey_index();
+            qp.engine.attributes.pkey = self.infiniband.pkey(index).unwrap_or(Pkey(0));
+        }
+    }
+
     /// Moves a queue pair from any state to the error state or to RESET.
     pub(crate) fn stop_qp(&mut self, context: &Context, command: &Command<'_>) -> Outcome {
         let input: Qp2errIn = command.input()?;

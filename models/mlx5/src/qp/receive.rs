@@ -1,6 +1,7 @@
 //! Which queue pair an arriving frame is for.
 
 use hcakit_model_core::{Context, LinkType};
+use hcakit_wire::management::PortCounter;
 use hcakit_wire::{Body, Packet, PacketError, Path, Position, Qpn};
 
 use super::address::{Route, forced_loopback};
@@ -16,7 +17,10 @@ impl ConnectX5 {
         let packet = match parsed {
             Ok(packet) => packet,
             Err(PacketError::NotRoce) => return self.receive_raw(context, frame),
-            Err(damage) => return tracing::debug!("dropped a packet: {damage}"),
+            Err(damage) => {
+                self.infiniband.count(PortCounter::ReceiveErrors);
+                return tracing::debug!("dropped a packet: {damage}");
+            }
         };
         let destination = packet.headers.destination;
         let forced = self
@@ -41,7 +45,7 @@ impl ConnectX5 {
                 }
             }
             Path::InfiniBand(path) => {
-                if !infiniband::admit(self, context, path, &packet) {
+                if !infiniband::admit(self, context, path, &packet, frame) {
                     return;
                 }
             }
@@ -75,6 +79,7 @@ impl ConnectX5 {
             engine.receive(context.now(), &packet, view)
         });
         if let Some(Err(why)) = taken {
+            self.infiniband.count_discard(why);
             tracing::debug!("QP {number:#x} discarded a packet: {why:?}");
         }
     }

@@ -165,7 +165,9 @@ impl ConnectX5 {
     fn emit(&mut self, context: &mut Context, frame: Frame, route: Route, management: bool) {
         let passes = match self.config.link {
             LinkType::Ethernet => self.port.fits(&frame),
-            LinkType::InfiniBand => management || self.infiniband.is_active(),
+            LinkType::InfiniBand => {
+                route == Route::Forced || self.infiniband.lets_out(&frame, management)
+            }
         };
         match route {
             Route::Forced => context.loop_back(frame),
