@@ -14,6 +14,7 @@ mod function;
 mod iommu;
 mod sysfs;
 mod vfio;
+mod wide;
 mod window;
 
 pub use address::PciAddress;
@@ -24,4 +25,5 @@ pub use iommu::{DmaAccess, IommuInfo, Iova};
 pub use sysfs::{HostFunction, Sysfs};
 pub use vfio::VfioFunction;
 pub use vmm_sys_util::eventfd::EventFd;
+pub use wide::WideStore;
 pub use window::{Doorbell, Trap, Window};

@@ -1,4 +1,4 @@
-//! Register access. Every load from and store to a BAR is in this file.
+//! Register access. Every load from and store to a BAR goes through this file.
 //!
 //! Values are passed as the bytes that cross the bus, so the caller chooses the byte order. An
 //! access that is misaligned or outside its window acts as one to a missing device does: it reads
@@ -9,6 +9,8 @@ use std::any::Any;
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
+
+use crate::WideStore;
 
 /// Registers that software implements.
 pub trait Trap: Send + Sync {
@@ -93,15 +95,27 @@ impl Window {
         }
     }
 
-    /// The 64-byte register at `offset`, with its checks done ahead of the hot path.
+    /// Stores 64 bytes at once, after every earlier store.
+    pub fn write_block(&self, offset: usize, data: &[u8; 64], store: WideStore) {
+        match &self.target {
+            _ if !self.holds(offset, 64) => {}
+            // SAFETY: aligned and inside the mapping, which this window keeps alive.
+            Target::Mapped { base, .. } => unsafe { store.write(base.add(offset), data) },
+            Target::Trapped { trap, base } => trap.write(base + offset as u64, data),
+        }
+    }
+
+    /// The 64-bit register at `offset`, with its checks done ahead of the hot path. A trapped
+    /// register has none.
     pub fn doorbell(&self, offset: usize) -> Option<Doorbell> {
-        let register = match &self.target {
-            _ if !self.holds(offset, 64) => return None,
-            // SAFETY: inside the mapping.
-            Target::Mapped { base, .. } => Some(unsafe { base.add(offset) }.cast()),
-            Target::Trapped { .. } => None,
-        };
-        Some(Doorbell { register, cold: Box::new((self.clone(), offset)) })
+        match &self.target {
+            Target::Mapped { base, _mapping } if self.holds(offset, 8) => {
+                // SAFETY: inside the mapping.
+                let register = unsafe { base.add(offset) }.cast();
+                Some(Doorbell { register, _mapping: _mapping.clone() })
+            }
+            _ => None,
+        }
     }
 }
 
@@ -111,14 +125,14 @@ impl fmt::Debug for Window {
     }
 }
 
-/// One register on a hot path: a store costs one predictable branch.
+/// One mapped register on a hot path.
 #[derive(Debug)]
 pub struct Doorbell {
-    register: Option<NonNull<u64>>,
-    cold: Box<(Window, usize)>,
+    register: NonNull<u64>,
+    _mapping: Arc<dyn Any + Send + Sync>,
 }
 
-// SAFETY: the pointer is into the window that `cold` holds.
+// SAFETY: the pointer is to a register, which takes volatile stores from any thread.
 unsafe impl Send for Doorbell {}
 // SAFETY: as above.
 unsafe impl Sync for Doorbell {}
@@ -127,16 +141,7 @@ impl Doorbell {
     /// Stores `value` as it lies in memory.
     #[inline(always)]
     pub fn ring(&self, value: u64) {
-        match self.register {
-            // SAFETY: `Window::doorbell` checked the address, and `cold` keeps it mapped.
-            Some(register) => unsafe { register.write_volatile(value) },
-            None => trap(&self.cold, value),
-        }
+        // SAFETY: `Window::doorbell` checked the address, and `self` keeps it mapped.
+        unsafe { self.register.write_volatile(value) }
     }
-}
-
-#[cold]
-#[inline(never)]
-fn trap((window, offset): &(Window, usize), value: u64) {
-    window.write64(*offset, value.to_ne_bytes());
 }

@@ -1,1 +1,51 @@
-//! The contract that every hcakit driver implements.
+//! The contract that every hcakit driver implements, and the safe API that is built on it.
+//!
+//! Applications use these types through the `hcakit` crate, which names them for every family at
+//! once. Code that must work on any driver is generic over [`driver::Family`].
+//!
+//! # Ownership
+//!
+//! Safe code cannot make an adapter touch freed memory, nor see memory change under a `&[u8]`:
+//!
+//! - A posted [`Buf`] belongs to its queue until a completion hands it back.
+//! - Memory that a peer may write is a [`Region`], which has only copying accessors.
+//! - Objects keep what they depend on alive, so they drop in any order. Where an adapter cannot be
+//!   shown to have finished with memory, the memory is leaked.
+
+#[cfg(target_endian = "big")]
+compile_error!("hcakit builds queue entries for little-endian hosts only");
+
+mod adapter;
+mod completion;
+mod connection;
+mod domain;
+pub mod driver;
+mod error;
+mod failure;
+mod info;
+mod memory;
+mod queue_pair;
+mod queues;
+mod request;
+
+pub use adapter::Adapter;
+pub use completion::{Completion, Handler, Received, Sent, Ticks};
+pub use connection::{
+    Address, ConnectOptions, Endpoint, Path, QpState, QpStatus, Retries, Route, Transition,
+};
+pub use domain::Domain;
+pub use error::{Error, Result};
+pub use failure::{Cause, Failure, Work};
+pub use hcakit_dma::{DmaAccess, PageSize, Placement};
+pub use hcakit_wire::{Gid, Guid, Lid, MacAddr, Mtu, Pkey, Psn, Qkey, Qpn};
+pub use info::{
+    AdapterInfo, Counter, Event, Features, Limits, LinkLayer, LocalAddress, PortInfo, PortState,
+    Push,
+};
+pub use memory::{Access, Buf, Freed, LocalKey, Pool, Region, Remote, RemoteKey, Span};
+pub use queue_pair::{QpControl, QpOptions, QueuePair, Transport};
+pub use queues::{
+    Batch, CompletionQueue, Connected, CqHandle, Datagram, Post, PostDatagram, ReceiveBatch,
+    ReceiveQueue, SendQueue, SharedQueue, SrqHandle, Wake,
+};
+pub use request::{Destination, Inline, Payload, Refused, Request, Target, Why};

@@ -16,6 +16,10 @@ pub(crate) trait Value: Sized {
 /// The bytes that hold a field, and how many bits follow it in the last.
 #[inline(always)]
 fn span(offset: usize, width: usize) -> (std::ops::Range<usize>, usize) {
+    // One load of the whole word beats two of its three bytes.
+    if offset % 32 == 8 && width == 24 {
+        return (offset / 8 - 1..offset / 8 + 3, 0);
+    }
     let end = (offset + width).div_ceil(8);
     (offset / 8..end, end * 8 - offset - width)
 }

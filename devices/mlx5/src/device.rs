@@ -1,0 +1,103 @@
+//! The driver as the contract sees it.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use hcakit_dma::DmaSpace;
+use hcakit_layouts::Layout;
+use hcakit_layouts::mlx5::{AllocPdIn, Opcode};
+use hcakit_verbs::driver::{
+    Device, Family, Handle, Kept, Memory, NewQp, QpPlan, Registration, Service,
+};
+use hcakit_verbs::{
+    AdapterInfo, Address, Counter, CqHandle, Destination, LocalAddress, Mtu, PortInfo, Qkey,
+    QpOptions, Qpn, Result, Route, SrqHandle, Transport,
+};
+
+use crate::firmware::Command;
+use crate::object::Object;
+use crate::{CompletionRing, Mlx5, ReceiveRing, SendRing, SharedRing, cq, key, qp, srq};
+
+// SAFETY: a ring reports only what the adapter has written, and see `Object` for the rest.
+unsafe impl Family for Mlx5 {
+    type Sends = SendRing;
+    type Receives = ReceiveRing;
+    type Shared = SharedRing;
+    type Completions = CompletionRing;
+
+    fn device(&self) -> &dyn Device {
+        self
+    }
+
+    fn create_cq(&self, entries: u32) -> Result<(CompletionRing, CqHandle)> {
+        cq::create(&self.0, entries)
+    }
+
+    fn create_qp(&self, plan: &QpPlan<'_>) -> Result<NewQp<SendRing, ReceiveRing>> {
+        qp::create(&self.0, plan)
+    }
+
+    fn create_srq(
+        &self,
+        domain: &Handle,
+        cq: &CqHandle,
+        depth: u32,
+        parts: u32,
+    ) -> Result<(SharedRing, SrqHandle)> {
+        srq::create(&self.0, domain, cq, depth, parts)
+    }
+}
+
+impl Device for Mlx5 {
+    fn info(&self) -> &AdapterInfo {
+        &self.0.info
+    }
+
+    fn space(&self) -> &Arc<DmaSpace> {
+        &self.0.firmware.space
+    }
+
+    fn service(&self) -> Arc<dyn Service> {
+        self.0.firmware.clone()
+    }
+
+    fn keep(&self, companion: Kept) {
+        self.0.companions.lock().push(companion);
+    }
+
+    fn port(&self) -> Result<PortInfo> {
+        self.0.port.query(&self.0.firmware)
+    }
+
+    fn address(&self) -> Result<(Address, Mtu)> {
+        self.0.port.address(&self.0.firmware)
+    }
+
+    fn add_address(&self, address: LocalAddress) -> Result<()> {
+        self.0.port.add_address(&self.0.firmware, address)
+    }
+
+    fn counters(&self) -> Result<Vec<Counter>> {
+        self.0.counters.read(&self.0.firmware)
+    }
+
+    fn completions_for(&self, transport: Transport, options: &QpOptions) -> Result<(u32, u32)> {
+        qp::Geometry::new(&self.0, transport, options).map(|geometry| geometry.completions())
+    }
+
+    fn create_domain(&self) -> Result<Handle> {
+        let command = Command::new(Opcode::AllocPd, AllocPdIn::ZERO);
+        let object = Object::create(&self.0, &command, Opcode::DeallocPd, Arc::new(()))?;
+        Ok(Handle { number: object.number, owner: Arc::new(object) })
+    }
+
+    unsafe fn register(&self, domain: &Handle, memory: Memory) -> Result<Registration> {
+        key::register(&self.0, domain, memory)
+    }
+
+    fn destination(&self, route: &Route, qp: Qpn, qkey: Qkey) -> Result<Destination> {
+        let vector = self.0.port.address_vector(route, qp)?.with_qkey(qkey.0);
+        // SAFETY: it is a whole address vector, and says so, so that no byte is taken for data.
+        Ok(unsafe { Destination::new(vector.with_extended(true).with_remote_qpn(qp.get()).0) })
+    }
+}

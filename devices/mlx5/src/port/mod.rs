@@ -1,0 +1,102 @@
+//! The port, and paths from it.
+
+mod ethernet;
+
+use hcakit_layouts::Layout;
+use hcakit_layouts::mlx5::{AddressVector, Ads, PaosReg, Register};
+use hcakit_verbs::{
+    Address, Error, Guid, LinkLayer, LocalAddress, Mtu, Path, PortInfo, PortState, Qpn, Result,
+    Route,
+};
+
+use self::ethernet::Ethernet;
+use crate::capabilities::Capabilities;
+use crate::firmware::Firmware;
+use crate::{Hca, Options};
+
+/// Each function has one port, even on a card with two.
+pub(crate) const PORT: u8 = 1;
+
+#[derive(Debug)]
+pub(crate) enum Port {
+    Ethernet(Ethernet),
+}
+
+impl Port {
+    /// Configures the port and lets its link come up, which takes a card some seconds more.
+    pub fn raise(
+        firmware: &Firmware,
+        caps: &Capabilities,
+        virtual_function: bool,
+        options: &Options,
+    ) -> Result<(Self, Guid)> {
+        let configured = match caps.link_layer() {
+            LinkLayer::Ethernet => Ethernet::configure(firmware, caps, virtual_function, options)
+                .map(|(port, guid)| (Self::Ethernet(port), guid))?,
+            LinkLayer::InfiniBand => return Err(Error::Unsupported("InfiniBand".into())),
+        };
+        // The physical port is its physical function's to run.
+        if !virtual_function {
+            let up = PaosReg::ZERO.with_local_port(PORT).with_admin_status(1).with_ase(true);
+            firmware.write_register(Register::Paos, up)?;
+        }
+        Ok(configured)
+    }
+
+    pub fn query(&self, firmware: &Firmware) -> Result<PortInfo> {
+        match self {
+            Self::Ethernet(port) => port.query(firmware),
+        }
+    }
+
+    pub fn address(&self, _firmware: &Firmware) -> Result<(Address, Mtu)> {
+        match self {
+            Self::Ethernet(port) => Ok(port.address()),
+        }
+    }
+
+    pub fn add_address(&self, firmware: &Firmware, address: LocalAddress) -> Result<()> {
+        match self {
+            Self::Ethernet(port) => port.add_address(firmware, address),
+        }
+    }
+
+    /// A datagram's way to `route`'s peer. `flow` spreads traffic over a network's equal paths.
+    pub fn address_vector(&self, route: &Route, flow: Qpn) -> Result<AddressVector> {
+        match self {
+            Self::Ethernet(port) => port.address_vector(route, flow),
+        }
+    }
+
+    /// A connection's way to its peer.
+    pub fn path(&self, hca: &Hca, path: &Path, own: Qpn) -> Result<Ads> {
+        let ads = Ads::ZERO.with_vhca_port_num(PORT);
+        let to_self = match self {
+            Self::Ethernet(port) => port.is_own(&path.route.peer),
+        };
+        if to_self
+            && hca.info.features.loopback_without_link
+            && self.query(&hca.firmware)?.state != PortState::Active
+        {
+            return Ok(ads.with_fl(true));
+        }
+        // Both ends get the same flow, so that a network can keep both directions on one path.
+        let vector = self.address_vector(&path.route, Qpn::wrapping(own.get() ^ path.qp.get()))?;
+        let ads = ads
+            .with_src_addr_index(vector.src_addr_index())
+            .with_hop_limit(vector.hop_limit())
+            .with_rgid_rip(vector.rgid());
+        let Route { peer, traffic_class, priority, .. } = path.route;
+        Ok(match self {
+            Self::Ethernet(_) => {
+                let (high, low) = ethernet::split(peer.mac);
+                ads.with_rmac_47_32(high)
+                    .with_rmac_31_0(low)
+                    .with_udp_sport(vector.udp_sport())
+                    .with_tclass(traffic_class)
+                    .with_dscp(traffic_class >> 2)
+                    .with_eth_prio(priority)
+            }
+        })
+    }
+}

@@ -1,0 +1,166 @@
+//! Making a queue pair.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use hcakit_layouts::Layout;
+use hcakit_layouts::mlx5::{CreateQpIn, Opcode, Qpc, ServiceType};
+use hcakit_verbs::driver::{Attachment, Kept, NewQp, QpPlan, ReceiveWindow, SendWindow};
+use hcakit_verbs::{Error, QpOptions, Qpn, Result, Transport};
+
+use crate::firmware::Command;
+use crate::object::Object;
+use crate::qp_state::Qp;
+use crate::rings::{BLOCK, Bell, RingMemory, SEGMENT, SendShape};
+use crate::{Hca, ReceiveRing, SendRing};
+
+const MIGRATED: u8 = 3;
+const OWN_RECEIVES: u8 = 0;
+const SHARED_RECEIVES: u8 = 1;
+const NO_RECEIVES: u8 = 3;
+const RECEIVE_RECORD: usize = 0;
+const SEND_RECORD: usize = 4;
+
+/// The sizes of a queue pair's rings.
+#[derive(Debug)]
+pub(crate) struct Geometry {
+    send: SendShape,
+    receives: u32,
+    /// The segments of a receive.
+    receive_parts: u32,
+}
+
+impl Geometry {
+    pub fn new(hca: &Hca, transport: Transport, options: &QpOptions) -> Result<Self> {
+        let (limits, features) = (&hca.info.limits, &hca.info.features);
+        let (datagram, most_inline) = match transport {
+            Transport::Unreliable if !features.unreliable_connected => {
+                return Err(Error::Unsupported("unreliable connections".into()));
+            }
+            Transport::Datagram if !features.datagrams => {
+                return Err(Error::Unsupported("datagrams".into()));
+            }
+            Transport::Datagram => (true, limits.datagram_inline_bytes),
+            _ => (false, limits.inline_bytes),
+        };
+        let check = |what, value: u32, least, most: u32| {
+            Error::check(what, value.into(), least, most.into())
+        };
+        check("`max_inline`", options.max_inline, 0, most_inline)?;
+        check("`max_parts`", options.max_parts, 1, limits.parts)?;
+        check("`max_receive_parts`", options.max_receive_parts, 1, limits.parts)?;
+        check("`receive_depth`", options.receive_depth, 0, limits.receive_depth)?;
+
+        let mut send = SendShape::new(options, datagram, hca.caps.send_segments(), limits.parts);
+        let deepest = limits.send_depth / send.largest;
+        check(
+            "`send_depth`, at this `max_inline` and `max_parts`,",
+            options.send_depth,
+            1,
+            deepest,
+        )?;
+        send.blocks = (options.send_depth * send.largest).next_power_of_two();
+
+        let receive_parts = options.max_receive_parts.next_power_of_two();
+        let receives = match options.receive_depth {
+            _ if options.shared.is_some() => 0,
+            0 => 0,
+            // The send ring follows, and must start on a block.
+            depth => depth.next_power_of_two().max(BLOCK / SEGMENT / receive_parts),
+        };
+        Ok(Self { send, receives, receive_parts })
+    }
+
+    /// Every block can be a request of its own.
+    pub fn completions(&self) -> (u32, u32) {
+        (self.send.blocks, self.receives)
+    }
+
+    fn receive_bytes(&self) -> usize {
+        (self.receives * self.receive_parts * SEGMENT) as usize
+    }
+}
+
+pub(crate) fn create(hca: &Arc<Hca>, plan: &QpPlan<'_>) -> Result<NewQp<SendRing, ReceiveRing>> {
+    let QpPlan { domain, transport, send_cq, receive_cq, options, notes, .. } = *plan;
+    let geometry = Geometry::new(hca, transport, options)?;
+    let (sends, receives) = geometry.completions();
+    let attachment = Attachment::new((send_cq.shared(), sends), (receive_cq.shared(), receives))?;
+
+    let send_offset = geometry.receive_bytes();
+    let bytes = send_offset + (geometry.send.blocks * BLOCK) as usize;
+    let memory = Arc::new(RingMemory::new(&hca.firmware.space, bytes)?);
+    let send_window = SendWindow::new(geometry.send.blocks, geometry.send.largest, notes.clone());
+    let receive_window = match geometry.receives {
+        0 => ReceiveWindow::closed(memory.record(RECEIVE_RECORD)?),
+        entries => ReceiveWindow::new(entries, memory.record(RECEIVE_RECORD)?, false),
+    };
+    let bell = Bell::new(hca)?;
+
+    let service = match transport {
+        Transport::Reliable => ServiceType::Rc,
+        Transport::Unreliable => ServiceType::Uc,
+        Transport::Datagram => ServiceType::Ud,
+    };
+    let common = Qpc::ZERO
+        .with_st(service as u8)
+        .with_pm_state(MIGRATED)
+        .with_pd(domain.number)
+        .with_cqn_snd(send_cq.number())
+        .with_cqn_rcv(receive_cq.number());
+    let context = common
+        .with_log_sq_size(geometry.send.blocks.ilog2() as u8)
+        .with_uar_page(bell.uar())
+        .with_user_index(attachment.number())
+        .with_ts_format(hca.caps.lacks_free_running_clock().into())
+        .with_log_page_size(memory.log_page_size())
+        .with_dbr_addr(memory.records.iova().0);
+    let context = match (&options.shared, geometry.receives) {
+        (Some(srq), _) => context.with_rq_type(SHARED_RECEIVES).with_srqn_rmpn_xrqn(srq.number()),
+        (None, 0) => context.with_rq_type(NO_RECEIVES),
+        (None, entries) => context
+            .with_rq_type(OWN_RECEIVES)
+            .with_log_rq_size(entries.ilog2() as u8)
+            .with_log_rq_stride(geometry.receive_parts.ilog2() as u8),
+    };
+    let command = Command::new(Opcode::CreateQp, CreateQpIn::ZERO.with_qpc(context))
+        .with_list(memory.pages());
+
+    // The ledgers hold the posted buffers, so they too must outlive the queue pair.
+    let ledgers = (send_window.ledger().clone(), receive_window.ledger().clone());
+    let parents = (domain.clone(), send_cq.clone(), receive_cq.clone(), options.shared.clone());
+    let needs = Arc::new(Needs { attachment, _rest: Box::new((ledgers, memory.clone(), parents)) });
+    let object = Object::create(hca, &command, Opcode::DestroyQp, needs.clone())?;
+    let number = Qpn::wrapping(object.number);
+
+    // SAFETY: the ledgers are this queue pair's. A shared one has its seat at the same queue.
+    unsafe {
+        needs.attachment.seat_sends(number, send_window.ledger().clone());
+        if let Some(srq) = &options.shared {
+            needs.attachment.seat_receives(number, srq.ledger().clone(), false, notes.clone());
+        } else if geometry.receives > 0 {
+            let ledger = receive_window.ledger().clone();
+            needs.attachment.seat_receives(number, ledger, true, notes.clone());
+        }
+    }
+
+    let qp = Arc::new(Qp::new(object, plan, common, context.user_index()));
+    qp.initialise(memory.records.iova(), options.qkey)?;
+    let record = memory.record(SEND_RECORD)?;
+    // SAFETY: each ring is the part of the memory that firmware was told of, which `qp` keeps.
+    unsafe {
+        let start = memory.ring.as_ptr();
+        let (send_start, shape) = (start.add(send_offset), geometry.send);
+        let sends = SendRing::new(send_start, shape, send_window, record, bell, qp.clone());
+        let (entries, parts) = (geometry.receives, geometry.receive_parts);
+        let receives = ReceiveRing::new(start, entries, parts, receive_window, qp.clone());
+        Ok(NewQp { control: qp, sends, receives })
+    }
+}
+
+/// What a queue pair or a shared queue needs for as long as it exists.
+#[derive(Debug)]
+pub(crate) struct Needs {
+    pub attachment: Attachment,
+    pub _rest: Kept,
+}

@@ -1,0 +1,233 @@
+//! A queue pair's changes of state.
+
+use hcakit_hal::Iova;
+use hcakit_layouts::Layout;
+use hcakit_layouts::mlx5::{
+    self, Ads, AttachToMcgIn, Opcode, Qp2errIn, Qpc, QueryQpIn, QueryQpOut, Rst2initQpIn,
+};
+use hcakit_verbs::driver::{QpDriver, QpPlan};
+use hcakit_verbs::{
+    Access, Error, Gid, Lid, Mtu, Psn, Qkey, QpState, QpStatus, Qpn, Result, Retries, Transition,
+    Transport,
+};
+use hcakit_wire::{AckTimeout, RnrTimer};
+use parking_lot::Mutex;
+
+use crate::capabilities::ATOMIC_8_BYTES;
+use crate::object::Object;
+use crate::port::PORT;
+use crate::qp::Needs;
+
+/// The optional fields that a change of state carries.
+mod optional {
+    pub const READ: u32 = 1 << 1;
+    pub const ATOMIC: u32 = 1 << 2;
+    pub const WRITE: u32 = 1 << 3;
+    pub const QKEY: u32 = 1 << 5;
+    pub const RNR_TIMER: u32 = 1 << 6;
+}
+
+/// A long message asks for an acknowledgement every 256 packets.
+const LOG_ACK_FREQUENCY: u8 = 8;
+const RNR_FOR_EVER: u8 = 7;
+
+#[derive(Debug)]
+pub(crate) struct Qp {
+    object: Object<Needs>,
+    pub user_index: u32,
+    transport: Transport,
+    psn: Psn,
+    /// The fields that every change of state repeats.
+    common: Qpc,
+    /// Firmware destroys no queue pair that is in a group.
+    groups: Mutex<Vec<Gid>>,
+}
+
+impl Qp {
+    pub fn new(object: Object<Needs>, plan: &QpPlan<'_>, common: Qpc, user_index: u32) -> Self {
+        let mut common = common.with_log_ack_req_freq(LOG_ACK_FREQUENCY);
+        if plan.transport == Transport::Datagram {
+            common = common.with_mtu(Mtu::B4096.code()).with_log_msg_max(12);
+        }
+        Self {
+            object,
+            user_index,
+            transport: plan.transport,
+            psn: plan.psn,
+            common,
+            groups: Mutex::default(),
+        }
+    }
+
+    /// Takes a new queue pair as far as it goes without a peer.
+    pub fn initialise(&self, records: Iova, qkey: Qkey) -> Result<()> {
+        let context = self
+            .common
+            .with_primary_address_path(Ads::ZERO.with_vhca_port_num(PORT))
+            .with_counter_set_id(self.object.hca.counters.set.unwrap_or(0))
+            .with_dbr_addr(records.0);
+        if self.transport != Transport::Datagram {
+            return self.change(Opcode::Rst2initQp, context, 0);
+        }
+        self.change(Opcode::Rst2initQp, context.with_q_key(qkey.0), 0)?;
+        self.change(Opcode::Init2rtrQp, self.common, 0)?;
+        self.change(Opcode::Rtr2rtsQp, self.common.with_next_send_psn(self.psn.get()), 0)
+    }
+
+    fn change(&self, opcode: Opcode, context: Qpc, optional: u32) -> Result<()> {
+        let input = Rst2initQpIn::ZERO
+            .with_qpn(self.object.number)
+            .with_opt_param_mask(optional)
+            .with_qpc(context);
+        self.object.hca.firmware.tell(opcode, input).map_err(|error| self.explain(opcode, error))
+    }
+
+    /// Names the state, if that is why firmware refused.
+    fn explain(&self, opcode: Opcode, error: Error) -> Error {
+        let needed = match opcode {
+            Opcode::Init2rtrQp => QpState::Init,
+            Opcode::Rtr2rtsQp => QpState::ReadyToReceive,
+            Opcode::Rts2rtsQp => QpState::ReadyToSend,
+            _ => return error,
+        };
+        match self.query() {
+            Ok(QpStatus { state, .. }) if state != needed => Error::Invalid(format!(
+                "QP {} is in the state {state:?}, but this change starts from {needed:?}",
+                self.number(),
+            )),
+            _ => error,
+        }
+    }
+
+    /// Adds what the peer may do to a context, and gives the optional fields that this sets.
+    fn allow(&self, context: &mut Qpc, access: Access) -> Result<u32> {
+        let reliable = self.transport == Transport::Reliable;
+        if self.transport == Transport::Datagram || !reliable && (access.read || access.atomic) {
+            return Err(Error::Invalid(format!(
+                "{:?} transport cannot allow {access:?}",
+                self.transport
+            )));
+        }
+        if access.atomic && !self.object.hca.info.features.atomics {
+            return Err(Error::Unsupported("atomics".into()));
+        }
+        context.set_rwe(access.write);
+        context.set_rre(access.read);
+        context.set_rae(access.atomic);
+        context.set_atomic_mode(if access.atomic { ATOMIC_8_BYTES } else { 0 });
+        Ok(optional::WRITE | if reliable { optional::READ | optional::ATOMIC } else { 0 })
+    }
+
+    fn membership(&self, opcode: Opcode, group: Gid) -> Result<()> {
+        let input = AttachToMcgIn::ZERO.with_qpn(self.object.number).with_multicast_gid(group.0);
+        self.object.hca.firmware.tell(opcode, input)
+    }
+}
+
+/// Depths are powers of two. A requester must not round up past what its peer serves.
+fn log_depth(depth: u8, round_up: bool) -> u8 {
+    let depth = u32::from(depth.max(1));
+    (if round_up { depth.next_power_of_two() } else { depth }).ilog2() as u8
+}
+
+impl QpDriver for Qp {
+    fn number(&self) -> Qpn {
+        Qpn::wrapping(self.object.number)
+    }
+
+    fn modify(&self, transition: &Transition) -> Result<()> {
+        let hca = &self.object.hca;
+        let (mut context, reliable) = (self.common, self.transport == Transport::Reliable);
+        match *transition {
+            Transition::ReadyToReceive { path, psn, access, read_depth, rnr_delay } => {
+                let optional = self.allow(&mut context, access)?;
+                context.set_primary_address_path(hca.port.path(hca, &path, self.number())?);
+                context.set_mtu(path.mtu.code());
+                context.set_log_msg_max(hca.info.limits.message_bytes.ilog2() as u8);
+                context.set_remote_qpn(path.qp.get());
+                context.set_next_rcv_psn(psn.get());
+                if reliable {
+                    context.set_log_rra_max(log_depth(read_depth, true));
+                    context.set_min_rnr_nak(RnrTimer::from_duration(rnr_delay).code());
+                }
+                self.change(Opcode::Init2rtrQp, context, optional)
+            }
+            Transition::ReadyToSend { read_depth, ack_timeout, retries, rnr_retries } => {
+                context.set_next_send_psn(self.psn.get());
+                if reliable {
+                    let timeout = ack_timeout.map_or(AckTimeout::NEVER, AckTimeout::from_duration);
+                    context.set_primary_address_path(Ads::ZERO.with_ack_timeout(timeout.code()));
+                    context.set_log_sra_max(log_depth(read_depth, false));
+                    context.set_retry_count(retries);
+                    context.set_rnr_retry(match rnr_retries {
+                        Retries::AtMost(count) => count,
+                        Retries::Forever => RNR_FOR_EVER,
+                    });
+                }
+                self.change(Opcode::Rtr2rtsQp, context, 0)
+            }
+            Transition::Update { access, rnr_delay, qkey } => {
+                let mut optional =
+                    access.map_or(Ok(0), |access| self.allow(&mut context, access))?;
+                if let Some(delay) = rnr_delay.filter(|_| reliable) {
+                    context.set_min_rnr_nak(RnrTimer::from_duration(delay).code());
+                    optional |= optional::RNR_TIMER;
+                }
+                if let Some(qkey) = qkey.filter(|_| self.transport == Transport::Datagram) {
+                    context.set_q_key(qkey.0);
+                    optional |= optional::QKEY;
+                }
+                let stalled = !reliable && self.query()?.state == QpState::SendError;
+                let opcode = if stalled { Opcode::Sqerr2rtsQp } else { Opcode::Rts2rtsQp };
+                self.change(opcode, context, optional)
+            }
+            Transition::Error => {
+                hca.firmware.tell(Opcode::ToErrQp, Qp2errIn::ZERO.with_qpn(self.object.number))
+            }
+        }
+    }
+
+    fn query(&self) -> Result<QpStatus> {
+        let input = QueryQpIn::ZERO.with_qpn(self.object.number);
+        let context = self.object.hca.firmware.ask::<QueryQpOut>(Opcode::QueryQp, input)?.qpc();
+        let state = match mlx5::QpState::from_code(context.state()) {
+            Some(mlx5::QpState::Rst) => QpState::Reset,
+            Some(mlx5::QpState::Init) => QpState::Init,
+            Some(mlx5::QpState::Rtr) => QpState::ReadyToReceive,
+            Some(mlx5::QpState::Rts) => QpState::ReadyToSend,
+            Some(mlx5::QpState::Sqer) => QpState::SendError,
+            _ => QpState::Error,
+        };
+        Ok(QpStatus {
+            state,
+            path: None,
+            access: Access { read: context.rre(), write: context.rwe(), atomic: context.rae() },
+            send_psn: Psn::wrapping(context.next_send_psn()),
+            receive_psn: Psn::wrapping(context.next_rcv_psn()),
+        })
+    }
+
+    fn set_membership(&self, group: Gid, _lid: Lid, member: bool) -> Result<()> {
+        let mut groups = self.groups.lock();
+        match (groups.iter().position(|own| *own == group), member) {
+            (None, true) => {
+                self.membership(Opcode::AttachToMcg, group).map(|()| groups.push(group))
+            }
+            (Some(index), false) => {
+                self.membership(Opcode::DetachFromMcg, group)?;
+                groups.swap_remove(index);
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        for group in std::mem::take(self.groups.get_mut()) {
+            // If this fails, so does the destruction that follows, which deals with it.
+            let _ = self.membership(Opcode::DetachFromMcg, group);
+        }
+    }
+}

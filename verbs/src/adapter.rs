@@ -1,0 +1,104 @@
+//! An open adapter.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::driver::{Family, Service};
+use crate::{
+    AdapterInfo, CompletionQueue, Counter, Domain, Error, Event, LocalAddress, PortInfo, PortState,
+    QpOptions, Result, Transport,
+};
+
+/// An open adapter. A clone is the same adapter, which closes with the last object made from it.
+#[derive(Clone, Debug)]
+pub struct Adapter<F: Family> {
+    family: F,
+    service: Arc<dyn Service>,
+}
+
+impl<F: Family> Adapter<F> {
+    /// Wraps what a driver has opened.
+    pub fn new(family: F) -> Self {
+        Self { service: family.device().service(), family }
+    }
+
+    /// What it is, and what it can do.
+    pub fn info(&self) -> &AdapterInfo {
+        self.family.device().info()
+    }
+
+    /// Its port as it is now.
+    pub fn port(&self) -> Result<PortInfo> {
+        self.family.device().port()
+    }
+
+    /// Waits until the port is active. A card's link takes seconds to train after it is opened.
+    pub fn wait_for_port(&self, timeout: Duration) -> Result<PortInfo> {
+        let function = self.family.device().space().function();
+        let start = function.now();
+        loop {
+            let port = self.port()?;
+            let cure = match port.state {
+                PortState::Active => return Ok(port),
+                PortState::Down => "check the cable and the switch's port",
+                _ => "the link is up, so start a subnet manager such as OpenSM",
+            };
+            let waited = function.now().saturating_sub(start);
+            if waited >= timeout {
+                return Err(Error::Timeout {
+                    what: "port activation".into(),
+                    after: timeout,
+                    cure,
+                });
+            }
+            function
+                .pause((waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(50)));
+        }
+    }
+
+    /// Gives an Ethernet port an IP address, which queue pairs then offer in place of its
+    /// link-local one. Nothing answers ARP for it, so other hosts need a static neighbour entry.
+    pub fn add_address(&self, address: impl Into<LocalAddress>) -> Result<()> {
+        self.family.device().add_address(address.into())
+    }
+
+    /// Its transport counters, over all its queue pairs.
+    pub fn counters(&self) -> Result<Vec<Counter>> {
+        self.family.device().counters()
+    }
+
+    /// Makes a protection domain: queue pairs, and the memory that they and their peers can use.
+    pub fn domain(&self) -> Result<Domain<F>> {
+        Ok(Domain { handle: self.family.device().create_domain()?, family: self.family.clone() })
+    }
+
+    /// Makes a completion queue. [`completions_for`](Self::completions_for) says how many entries
+    /// each queue pair needs.
+    pub fn completion_queue(&self, entries: u32) -> Result<CompletionQueue<F>> {
+        let most = self.info().limits.completion_entries;
+        Error::check("a completion queue's entries", entries.into(), 1, most.into())?;
+        self.family.create_cq(entries).map(|(ring, handle)| CompletionQueue::new(ring, handle))
+    }
+
+    /// The entries that a queue pair reserves for its sends, and for its receives. They can be more
+    /// than its depths, as rings are rounded up and small requests pack closer.
+    pub fn completions_for(&self, transport: Transport, options: &QpOptions) -> Result<(u32, u32)> {
+        self.family.device().completions_for(transport, options)
+    }
+
+    /// The oldest event that has not been read.
+    pub fn next_event(&self) -> Option<Event> {
+        self.service.events().pop()
+    }
+
+    /// A descriptor that is readable while there is an event.
+    pub fn event_descriptor(&self) -> BorrowedFd<'_> {
+        self.service.events().signal.as_fd()
+    }
+
+    /// The background work, for an application that runs it in a loop of its own.
+    pub fn service(&self) -> &Arc<dyn Service> {
+        &self.service
+    }
+}

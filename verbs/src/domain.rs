@@ -1,0 +1,164 @@
+//! A protection domain, and what is made in one.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use hcakit_dma::{DmaAccess, DmaMemory, Placement};
+
+use crate::driver::{Family, Handle, Memory, NewQp, QpNotes, QpPlan, Registration};
+use crate::{
+    Access, CqHandle, Datagram, Destination, Error, Pool, Psn, Qkey, QpControl, QpOptions, Qpn,
+    QueuePair, ReceiveQueue, Region, Result, Route, SendQueue, SharedQueue, Transport,
+};
+
+/// Queue pairs, and the memory that they and their peers can use. A clone is the same domain.
+#[derive(Clone, Debug)]
+pub struct Domain<F: Family> {
+    pub(crate) family: F,
+    pub(crate) handle: Handle,
+}
+
+impl<F: Family> Domain<F> {
+    /// Makes `count` buffers of `size` bytes, near the adapter.
+    pub fn pool(&self, count: usize, size: usize) -> Result<Pool> {
+        self.pool_in(count, size, Placement::default())
+    }
+
+    /// [`pool`](Self::pool) on the pages and the NUMA node of your choice.
+    pub fn pool_in(&self, count: usize, size: usize, placement: Placement) -> Result<Pool> {
+        let longest = self.family.device().info().limits.message_bytes;
+        Error::check("a buffer's size", size as u64, 1, longest.into())?;
+        Error::check("a pool's count", count as u64, 1, u32::MAX.into())?;
+        let (memory, key) = self.allocate(count * Pool::stride(size), placement, None)?;
+        // SAFETY: the memory is fresh, zeroed and long enough, and its key is for local use only.
+        unsafe { Pool::new(key, memory.as_ptr(), count, size as u32) }
+    }
+
+    /// Makes `len` bytes of zeros, near the adapter, that peers may use as `access` allows.
+    pub fn region(&self, len: usize, access: Access) -> Result<Region> {
+        self.region_in(len, access, Placement::default())
+    }
+
+    /// [`region`](Self::region) on the pages and the NUMA node of your choice.
+    pub fn region_in(&self, len: usize, access: Access, placement: Placement) -> Result<Region> {
+        Error::check("a region's length", len as u64, 1, isize::MAX as u64)?;
+        if placement.access == DmaAccess::Read && (access.write || access.atomic) {
+            return Err(Error::Invalid(
+                "peers cannot write memory that is mapped read-only".into(),
+            ));
+        }
+        let (memory, registration) = self.allocate(len, placement, Some(access))?;
+        Ok(Region { registration, memory })
+    }
+
+    fn allocate(
+        &self,
+        len: usize,
+        placement: Placement,
+        access: Option<Access>,
+    ) -> Result<(Arc<DmaMemory>, Registration)> {
+        let device = self.family.device();
+        let pages = Arc::new(device.space().allocate(len, placement)?);
+        let memory = Memory {
+            address: pages.as_ptr().addr().get() as u64,
+            iova: pages.iova(),
+            len: len as u64,
+            writable: placement.access == DmaAccess::ReadWrite,
+            access,
+            owner: Box::new(pages.clone()),
+        };
+        // SAFETY: it describes the pages, which its owner keeps mapped.
+        Ok((pages, unsafe { device.register(&self.handle, memory) }?))
+    }
+
+    /// Makes a reliable connected (RC) queue pair. Receives can be posted at once, and sends once it
+    /// is [connected](QpControl::connect).
+    pub fn queue_pair(
+        &self,
+        send_cq: &CqHandle,
+        receive_cq: &CqHandle,
+        options: &QpOptions,
+    ) -> Result<QueuePair<F>> {
+        self.create_qp(Transport::Reliable, send_cq, receive_cq, options)
+    }
+
+    /// Makes an unreliable connected (UC) queue pair, which has sends and writes and drops a message
+    /// that loses a packet.
+    pub fn unreliable_pair(
+        &self,
+        send_cq: &CqHandle,
+        receive_cq: &CqHandle,
+        options: &QpOptions,
+    ) -> Result<QueuePair<F>> {
+        self.create_qp(Transport::Unreliable, send_cq, receive_cq, options)
+    }
+
+    /// Makes a datagram (UD) queue pair, which is ready to send.
+    pub fn datagram_pair(
+        &self,
+        send_cq: &CqHandle,
+        receive_cq: &CqHandle,
+        options: &QpOptions,
+    ) -> Result<QueuePair<F, Datagram>> {
+        self.create_qp(Transport::Datagram, send_cq, receive_cq, options)
+    }
+
+    fn create_qp<K>(
+        &self,
+        transport: Transport,
+        send_cq: &CqHandle,
+        receive_cq: &CqHandle,
+        options: &QpOptions,
+    ) -> Result<QueuePair<F, K>> {
+        self.check_own(send_cq)?;
+        self.check_own(receive_cq)?;
+        if options
+            .shared
+            .as_ref()
+            .is_some_and(|srq| !Arc::ptr_eq(&srq.cq.shared, &receive_cq.shared))
+        {
+            return Err(Error::Invalid(
+                "a queue pair on a shared queue must use that queue's completion queue".into(),
+            ));
+        }
+        let psn = options.first_psn.unwrap_or_else(|| Psn::wrapping(fastrand::u32(..)));
+        let notes = Arc::new(QpNotes::default());
+        notes.ready_to_send.store(transport == Transport::Datagram, Ordering::Release);
+        let domain = &self.handle;
+        let plan = QpPlan { domain, transport, send_cq, receive_cq, options, psn, notes: &notes };
+        let NewQp { control: driver, sends, receives } = self.family.create_qp(&plan)?;
+        Ok(QueuePair {
+            control: QpControl { family: self.family.clone(), driver, notes, transport, psn },
+            send: SendQueue::new(sends),
+            receive: ReceiveQueue { ring: receives },
+        })
+    }
+
+    /// Makes a shared receive queue for at least `depth` receives of up to `max_parts` buffers,
+    /// which reserves an entry of `cq` for each.
+    pub fn shared_queue(
+        &self,
+        cq: &CqHandle,
+        depth: u32,
+        max_parts: u32,
+    ) -> Result<SharedQueue<F>> {
+        self.check_own(cq)?;
+        let (ring, handle) = self.family.create_srq(&self.handle, cq, depth, max_parts)?;
+        Ok(SharedQueue { ring, handle })
+    }
+
+    /// Prepares the address of a datagram queue pair, or of a group with [`Qpn::MULTICAST`].
+    pub fn destination(&self, route: impl Into<Route>, qp: Qpn, qkey: Qkey) -> Result<Destination> {
+        self.family.device().destination(&route.into(), qp, qkey)
+    }
+
+    fn check_own(&self, cq: &CqHandle) -> Result<()> {
+        let own = self.family.device().service();
+        if std::ptr::addr_eq(Arc::as_ptr(&own), Arc::as_ptr(&cq.shared.service)) {
+            Ok(())
+        } else {
+            Err(Error::Invalid("the completion queue belongs to another adapter".into()))
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! What a send ring has outstanding, shared by the thread that posts and the one that polls.
+//!
+//! Positions count blocks since the ring was made, in 64 bits, so they never wrap. There are twice
+//! as many slots as blocks: a completion frees its blocks before the handler runs, so that the
+//! handler can post, while its slots stay untouched until the next completion.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Alone, Held, QpNotes};
+use crate::memory::Slot;
+use crate::{Freed, Qpn, Request, Why};
+
+/// The state that both sides of a send ring see. Dropping it releases the buffers still in it.
+pub struct SendLedger {
+    /// The end of the last request posted.
+    head: Alone<AtomicU64>,
+    /// The end of the last request completed.
+    done: Alone<AtomicU64>,
+    /// A request's slot is its first block's, and notes how many more blocks it has.
+    slots: Box<[Slot]>,
+    notes: Arc<QpNotes>,
+}
+
+impl SendLedger {
+    /// The most blocks in a ring, which completions count in 16 bits.
+    pub const MAX_BLOCKS: u32 = 1 << 15;
+    /// The most blocks in a request.
+    pub const MAX_REQUEST_BLOCKS: u32 = 16;
+
+    fn blocks(&self) -> u64 {
+        self.slots.len() as u64 / 2
+    }
+}
+
+impl fmt::Debug for SendLedger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SendLedger({:?}..{:?})", self.done.0, self.head.0)
+    }
+}
+
+/// The poster's side of a ledger.
+#[derive(Debug)]
+#[repr(C)]
+pub struct SendWindow {
+    /// A request that ends here or before neither wraps nor takes the last of the room.
+    limit: u64,
+    /// The slots, moved back so that any position in this lap indexes them without a mask.
+    slots: *const Slot,
+    ledger: Arc<SendLedger>,
+    /// The end of the last signalled request.
+    signalled: u64,
+    /// The blocks of the largest request.
+    largest: u64,
+}
+
+// SAFETY: the pointer is into the ledger, which is `Sync`.
+unsafe impl Send for SendWindow {}
+
+/// What [`SendWindow::make_room`] found.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    /// The position of the ring's first block in this lap.
+    pub lap: u64,
+    /// Unless this request is signalled, the queue could stay too full for the next.
+    pub must_signal: bool,
+}
+
+impl SendWindow {
+    /// The ledger of a ring of `blocks`, a power of two, whose requests have at most `largest`.
+    pub fn new(blocks: u32, largest: u32, notes: Arc<QpNotes>) -> Self {
+        assert!(blocks.is_power_of_two() && blocks <= SendLedger::MAX_BLOCKS);
+        assert!(largest <= blocks.min(SendLedger::MAX_REQUEST_BLOCKS));
+        let slots = Slot::many(2 * blocks as usize);
+        let ledger = SendLedger { head: Alone::default(), done: Alone::default(), slots, notes };
+        let (slots, largest) = (std::ptr::null(), largest.into());
+        Self { limit: 0, slots, ledger: Arc::new(ledger), signalled: 0, largest }
+    }
+
+    /// The shared state.
+    pub fn ledger(&self) -> &Arc<SendLedger> {
+        &self.ledger
+    }
+
+    /// How many of the largest requests fit.
+    pub fn depth(&self) -> u32 {
+        (self.ledger.blocks() / self.largest) as u32
+    }
+
+    /// Where the next batch starts.
+    #[inline(always)]
+    pub fn head(&self) -> u64 {
+        self.ledger.head.0.load(Ordering::Relaxed)
+    }
+
+    /// Whether a request that ends at `end` can skip [`make_room`](Self::make_room).
+    #[inline(always)]
+    pub fn is_clear(&self, end: u64) -> bool {
+        end <= self.limit
+    }
+
+    /// Looks at what has completed and moves on to the lap of `head`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`publish`](Self::publish), which this does first: a batch that is then forgotten
+    /// must not fall back into the lap before.
+    #[inline]
+    pub unsafe fn make_room(&mut self, head: u64, blocks: u64) -> Result<Room, Why> {
+        if !self.ledger.notes.ready_to_send.load(Ordering::Acquire) {
+            return Err(Why::NotConnected);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.publish(head) };
+        let size = self.ledger.blocks();
+        let done = self.ledger.done.0.load(Ordering::Acquire);
+        if head + blocks > done + size {
+            return Err(Why::Full);
+        }
+        let lap = head & !(size - 1);
+        self.slots = self.ledger.slots.as_ptr().wrapping_sub((lap & !size) as usize);
+        self.limit = (done + size - self.largest).min(lap + size);
+        let must_signal = head + blocks + self.largest > done.max(self.signalled) + size;
+        Ok(Room { lap, must_signal })
+    }
+
+    /// Remembers the request in `head..head + blocks`.
+    ///
+    /// # Safety
+    ///
+    /// `head` must be the end of the request before, and `is_clear` or `make_room` must have
+    /// allowed this one.
+    #[inline(always)]
+    pub unsafe fn record(&mut self, head: u64, blocks: u64, request: Request, held: Held) {
+        // SAFETY: `head` is in the lap that `slots` was moved for.
+        let slot = unsafe { &*self.slots.wrapping_add(head as usize) };
+        slot.fill(request.tag, held, blocks as usize - 1);
+        if request.signalled {
+            self.signalled = head + blocks;
+        }
+    }
+
+    /// Lets requests up to `head` complete.
+    ///
+    /// # Safety
+    ///
+    /// `head` must be the end of the last request recorded.
+    #[inline(always)]
+    pub unsafe fn publish(&self, head: u64) {
+        self.ledger.head.0.store(head, Ordering::Release);
+    }
+}
+
+/// The poller's side of a ledger. There is one for each.
+#[derive(Debug)]
+pub(crate) struct SendSeat {
+    pub qp: Qpn,
+    /// One less than the number of slots.
+    mask: u32,
+    /// The ledger's head when it was last read, to spare the poster's cache line.
+    seen: u64,
+    slots: *const Slot,
+    ledger: Arc<SendLedger>,
+}
+
+// SAFETY: the pointer is into the ledger, which is `Sync`.
+unsafe impl Send for SendSeat {}
+
+impl SendSeat {
+    pub fn new(qp: Qpn, ledger: Arc<SendLedger>) -> Self {
+        let mask = ledger.slots.len() as u32 - 1;
+        Self { qp, mask, seen: 0, slots: ledger.slots.as_ptr(), ledger }
+    }
+
+    pub fn notes(&self) -> Arc<QpNotes> {
+        self.ledger.notes.clone()
+    }
+
+    /// The counter of the oldest request, if any is outstanding.
+    pub fn oldest(&self) -> Option<u16> {
+        let done = self.ledger.done.0.load(Ordering::Relaxed);
+        (done < self.ledger.head.0.load(Ordering::Acquire)).then_some(done as u16)
+    }
+
+    /// Completes every request up to the one at `counter`, and gives that one's tag. It is `None`
+    /// if no such request is outstanding.
+    ///
+    /// # Safety
+    ///
+    /// The adapter must be done with those requests. The result must be dropped before the seat is
+    /// used again or dropped.
+    #[inline(always)]
+    pub unsafe fn complete<'a>(&mut self, counter: u16) -> Option<(u64, Freed<'a>)> {
+        let mask = u64::from(self.mask);
+        // SAFETY: the mask keeps the index inside the slots.
+        let slot = unsafe { &*self.slots.add((u64::from(counter) & mask) as usize) };
+        let done = self.ledger.done.0.load(Ordering::Relaxed);
+        let second_block = done + u64::from(counter.wrapping_sub(done as u16)) + 1;
+        let end = second_block + slot.contents().note() as u64;
+        if end > self.seen {
+            self.seen = self.ledger.head.0.load(Ordering::Acquire);
+            if end > self.seen {
+                return None;
+            }
+        }
+        let tag = slot.tag();
+        self.ledger.done.0.store(end, Ordering::Release);
+        // SAFETY: the poster gets no further than a ring's length past `end`, which is short of
+        // these slots' next turn.
+        Some((tag, unsafe { Freed::range(self.slots, mask, done, second_block) }))
+    }
+}
