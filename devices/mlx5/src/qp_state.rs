@@ -67,11 +67,11 @@ impl Qp {
             .with_counter_set_id(self.object.hca.counters.set.unwrap_or(0))
             .with_dbr_addr(records.0);
         if self.transport != Transport::Datagram {
-            return self.change(Opcode::Rst2initQp, context, 0);
+            return self.change(Opcode::Rst2InitQp, context, 0);
         }
-        self.change(Opcode::Rst2initQp, context.with_q_key(qkey.0), 0)?;
-        self.change(Opcode::Init2rtrQp, self.common, 0)?;
-        self.change(Opcode::Rtr2rtsQp, self.common.with_next_send_psn(self.psn.get()), 0)
+        self.change(Opcode::Rst2InitQp, context.with_q_key(qkey.0), 0)?;
+        self.change(Opcode::Init2RtrQp, self.common, 0)?;
+        self.change(Opcode::Rtr2RtsQp, self.common.with_next_send_psn(self.psn.get()), 0)
     }
 
     fn change(&self, opcode: Opcode, context: Qpc, optional: u32) -> Result<()> {
@@ -85,9 +85,9 @@ impl Qp {
     /// Names the state, if that is why firmware refused.
     fn explain(&self, opcode: Opcode, error: Error) -> Error {
         let needed = match opcode {
-            Opcode::Init2rtrQp => QpState::Init,
-            Opcode::Rtr2rtsQp => QpState::ReadyToReceive,
-            Opcode::Rts2rtsQp => QpState::ReadyToSend,
+            Opcode::Init2RtrQp => QpState::Init,
+            Opcode::Rtr2RtsQp => QpState::ReadyToReceive,
+            Opcode::Rts2RtsQp => QpState::ReadyToSend,
             _ => return error,
         };
         match self.query() {
@@ -150,7 +150,7 @@ impl QpDriver for Qp {
                     context.set_log_rra_max(log_depth(read_depth, true));
                     context.set_min_rnr_nak(RnrTimer::from_duration(rnr_delay).code());
                 }
-                self.change(Opcode::Init2rtrQp, context, optional)
+                self.change(Opcode::Init2RtrQp, context, optional)
             }
             Transition::ReadyToSend { read_depth, ack_timeout, retries, rnr_retries } => {
                 context.set_next_send_psn(self.psn.get());
@@ -164,7 +164,7 @@ impl QpDriver for Qp {
                         Retries::Forever => RNR_FOR_EVER,
                     });
                 }
-                self.change(Opcode::Rtr2rtsQp, context, 0)
+                self.change(Opcode::Rtr2RtsQp, context, 0)
             }
             Transition::Update { access, rnr_delay, qkey } => {
                 let mut optional =
@@ -178,7 +178,7 @@ impl QpDriver for Qp {
                     optional |= optional::QKEY;
                 }
                 let stalled = !reliable && self.query()?.state == QpState::SendError;
-                let opcode = if stalled { Opcode::Sqerr2rtsQp } else { Opcode::Rts2rtsQp };
+                let opcode = if stalled { Opcode::Sqerr2RtsQp } else { Opcode::Rts2RtsQp };
                 self.change(opcode, context, optional)
             }
             Transition::Error => {

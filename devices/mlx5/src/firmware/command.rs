@@ -94,7 +94,15 @@ impl Firmware {
     /// been answered, so the wait drains the event queues.
     pub fn run<O: Layout>(&self, command: &Command) -> Result<Reply<O>> {
         self.check_process()?;
-        self.run_in(&mut self.lent.commands.lock(), command, || self.drain_events())
+        let reply = self.run_in(&mut self.lent.commands.lock(), command, || self.drain_events());
+        reply.map_err(|error| match error {
+            Error::Firmware { status, .. } if status == Status::NoResErr as u8 => {
+                // Whoever is answering the request holds the queues until it has left its reason.
+                let _answered = self.lent.event_queues.lock();
+                self.starved.lock().take().unwrap_or(error)
+            }
+            other => other,
+        })
     }
 
     pub(super) fn run_in<O: Layout>(

@@ -65,6 +65,8 @@ pub(crate) struct Firmware {
     lent: Arc<Lent>,
     signs_replies: AtomicBool,
     state: Mutex<State>,
+    /// Why firmware did not get the pages that it last asked for.
+    starved: Mutex<Option<Error>>,
     pulse: Mutex<Pulse>,
     interrupts: Vec<EventFd>,
     inbox: EventInbox,
@@ -106,6 +108,7 @@ impl Firmware {
             initial,
             signs_replies: AtomicBool::new(false),
             state: Mutex::new(State::Running),
+            starved: Mutex::default(),
             pulse: Mutex::default(),
             interrupts,
             inbox: EventInbox::new()?,

@@ -77,9 +77,7 @@ impl Firmware {
                     pages: wish.num_pages().cast_signed(),
                 };
                 // Firmware has been told, and fails the command that needed them.
-                return self.answer(request).unwrap_or_else(|error| {
-                    tracing::warn!("firmware did not get the pages that it wants: {error}");
-                });
+                return *self.starved.lock() = self.answer(request).err();
             }
             // Completions have been lost, so buffers can come back only through a reset.
             EventType::CqError => {

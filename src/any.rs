@@ -1,0 +1,160 @@
+//! Every family behind one type, so that applications name none.
+#![allow(unsafe_code)]
+
+use hcakit_mlx5::{self as mlx5, Mlx5};
+use hcakit_verbs::driver::{
+    CompletionRing, Cursor, Device, Entry, Family, Fault, Handle, NewQp, Operation, QpPlan,
+    ReceiveRing, SendRing,
+};
+use hcakit_verbs::{CqHandle, Payload, Refused, Request, Result, SrqHandle, Target, Wake};
+
+/// The driver of an [`Adapter`](crate::Adapter), whichever it is.
+pub type AnyFamily = Any<Mlx5>;
+
+/// One family's part, with a variant for each family.
+#[derive(Clone, Debug)]
+pub enum Any<M> {
+    /// ConnectX-4 and later.
+    Mlx5(M),
+}
+
+/// Evaluates `$body` on whichever part it is. `$wrap` puts that family's other parts in an `Any`.
+macro_rules! each {
+    ($any:expr, $part:ident $(, $wrap:ident)? => $body:expr) => {
+        match $any {
+            Any::Mlx5($part) => {
+                $(use Any::Mlx5 as $wrap;)?
+                $body
+            }
+        }
+    };
+}
+
+// SAFETY: it only passes calls on.
+unsafe impl Family for AnyFamily {
+    type Sends = Any<mlx5::SendRing>;
+    type Receives = Any<mlx5::ReceiveRing>;
+    type Shared = Any<mlx5::SharedRing>;
+    type Completions = Any<mlx5::CompletionRing>;
+
+    fn device(&self) -> &dyn Device {
+        each!(self, family => family.device())
+    }
+
+    fn create_cq(&self, entries: u32) -> Result<(Self::Completions, CqHandle)> {
+        each!(self, family, Wrap => family.create_cq(entries).map(|(ring, cq)| (Wrap(ring), cq)))
+    }
+
+    fn create_qp(&self, plan: &QpPlan<'_>) -> Result<NewQp<Self::Sends, Self::Receives>> {
+        each!(self, family, Wrap => {
+            let NewQp { control, sends, receives } = family.create_qp(plan)?;
+            Ok(NewQp { control, sends: Wrap(sends), receives: Wrap(receives) })
+        })
+    }
+
+    fn create_srq(
+        &self,
+        domain: &Handle,
+        cq: &CqHandle,
+        depth: u32,
+        parts: u32,
+    ) -> Result<(Self::Shared, SrqHandle)> {
+        each!(self, family, Wrap => {
+            family.create_srq(domain, cq, depth, parts).map(|(ring, srq)| (Wrap(ring), srq))
+        })
+    }
+}
+
+impl<M: SendRing> SendRing for Any<M> {
+    fn depth(&self) -> u32 {
+        each!(self, ring => ring.depth())
+    }
+
+    fn max_inline(&self) -> u32 {
+        each!(self, ring => ring.max_inline())
+    }
+
+    #[inline(always)]
+    fn begin(&self) -> Cursor {
+        each!(self, ring => ring.begin())
+    }
+
+    #[inline(always)]
+    unsafe fn push<P: Payload>(
+        &mut self,
+        cursor: &mut Cursor,
+        operation: Operation<'_>,
+        payload: P,
+        request: Request,
+    ) -> std::result::Result<(), Refused<P>> {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, ring => ring.push(cursor, operation, payload, request)) }
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, cursor: Cursor) {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, ring => ring.ring(cursor)) }
+    }
+}
+
+impl<M: ReceiveRing> ReceiveRing for Any<M> {
+    fn depth(&self) -> u32 {
+        each!(self, ring => ring.depth())
+    }
+
+    #[inline(always)]
+    fn begin(&self) -> u64 {
+        each!(self, ring => ring.begin())
+    }
+
+    #[inline(always)]
+    unsafe fn push<T: Target>(
+        &mut self,
+        head: &mut u64,
+        target: T,
+        tag: u64,
+        lent: bool,
+    ) -> std::result::Result<(), Refused<T>> {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, ring => ring.push(head, target, tag, lent)) }
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, head: u64) {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, ring => ring.ring(head)) }
+    }
+}
+
+impl<M: CompletionRing> CompletionRing for Any<M> {
+    #[inline(always)]
+    fn peek(&self) -> Entry {
+        each!(self, ring => ring.peek())
+    }
+
+    fn fault(&self) -> Option<Fault> {
+        each!(self, ring => ring.fault())
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        each!(self, ring => ring.advance())
+    }
+
+    fn consumed(&self) -> u32 {
+        each!(self, ring => ring.consumed())
+    }
+
+    fn arm(&mut self, wake: Wake, events: u32) {
+        each!(self, ring => ring.arm(wake, events))
+    }
+}
+
+impl<M> Any<M> {
+    /// The part, if it is an mlx5 adapter's.
+    pub fn mlx5(&self) -> Option<&M> {
+        let Self::Mlx5(part) = self;
+        Some(part)
+    }
+}
