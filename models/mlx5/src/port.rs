@@ -2,16 +2,16 @@
 
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{
-    AccessRegisterIn, PkeyEntry, QueryHcaVportPkeyIn, MacAddressLayout, ModifyNicVportContextIn, NicVportContext, PaosReg, PmtuReg,
-    PtysReg, QueryNicVportContextIn, QueryNicVportContextOut, QueryRoceAddressIn,
-    QueryRoceAddressOut, QueryVportStateIn, QueryVportStateOut, Register, RegisterHostEndianness,
-    RoceAddrLayout, SetRoceAddressIn, Status,
+    AccessRegisterIn, MacAddressLayout, ModifyNicVportContextIn, NicVportContext, PaosReg,
+    PkeyEntry, PmtuReg, PtysReg, QueryHcaVportPkeyIn, QueryNicVportContextIn,
+    QueryNicVportContextOut, QueryRoceAddressIn, QueryRoceAddressOut, QueryVportStateIn,
+    QueryVportStateOut, Register, RegisterHostEndianness, RoceAddrLayout, SetRoceAddressIn, Status,
 };
 use hcakit_model_core::{Context, LinkType};
 use hcakit_wire::{Gid, MacAddr, Pkey, RocePath};
 
-use crate::{Config, ConnectX5};
 use crate::firmware::{Command, Outcome, Refusal};
+use crate::{Config, ConnectX5};
 
 pub(crate) const ROCE_ADDRESSES: usize = 256;
 pub(crate) const ROCE_V2: u8 = 2;
@@ -23,7 +23,7 @@ pub(crate) const REGISTER_DATA: usize = AccessRegisterIn::SIZE;
 const DEFAULT_MTU: u16 = 1522;
 const MAX_MTU: u16 = 10_000;
 const FRAME_CHECK_SEQUENCE: usize = 4;
-const DESCRIPTION: &[u8] = b"ConnectX-5 emulated by hcakit";
+pub(crate) const DESCRIPTION: &[u8] = b"ConnectX-5 emulated by hcakit";
 const UP: u8 = 1;
 const DOWN: u8 = 2;
 const ETHERNET_PROTOCOLS: u8 = 4;

@@ -90,22 +90,6 @@ layouts! {
         gids_num: u16 = 0x60 + 16,
     }
 
-    /// The input of `QUERY_HCA_VPORT_PKEY`.
-    QueryHcaVportPkeyIn("mlx5_ifc_query_hca_vport_pkey_in_bits", 0x80) {
-        opcode: u16 = 0x0 + 16,
-        op_mod: u16 = 0x30 + 16,
-        other_vport: bool = 0x40 + 1,
-        port_num: u8 = 0x4c + 4,
-        vport_number: u16 = 0x50 + 16,
-        pkey_index: u16 = 0x70 + 16,
-    }
-
-    /// The output of `QUERY_HCA_VPORT_PKEY`, which the keys follow, each in the low half of 32 bits.
-    QueryHcaVportPkeyOut("mlx5_ifc_query_hca_vport_pkey_out_bits", 0x80) {
-        status: u8 = 0x0 + 8,
-        syndrome: u32 = 0x20 + 32,
-    }
-
     /// The `PVLC` register: how many virtual lanes a port has.
     PvlcReg("mlx5_ifc_pvlc_reg_bits", 0x80) {
         local_port: u8 = 0x8 + 8,

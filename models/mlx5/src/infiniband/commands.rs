@@ -1,7 +1,5 @@
 //! `MAD_IFC`, and the commands that show the same port as a virtual one.
 
-use std::ops::Range;
-
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::Opcode;
 use hcakit_layouts::mlx5::infiniband::*;
@@ -33,7 +31,6 @@ pub(crate) fn execute(
         Opcode::QueryHcaVportContext => own.query_vport(command, has_smi),
         Opcode::ModifyHcaVportContext => own.modify_vport(command),
         Opcode::QueryHcaVportGid => own.query_gids(command),
-        Opcode::QueryHcaVportPkey => own.query_pkeys(command),
         _ => return None,
     })
 }
@@ -104,35 +101,19 @@ impl Infiniband {
         let input: QueryHcaVportGidIn = command.input()?;
         supported!(input => opcode, port_num, gid_index);
         only_port(input.port_num())?;
-        let indices = entries(input.gid_index(), Port::GIDS)?;
+        let indices = match input.gid_index() {
+            u16::MAX => 0..Port::GIDS,
+            index => index.into()..usize::from(index) + 1,
+        };
+        require!(indices.end <= Port::GIDS, BadParamErr, "there is no GID {}", indices.start);
         command.reply(QueryHcaVportGidOut::ZERO.with_gids_num(indices.len() as u16))?;
         let gids: Vec<u8> =
             indices.filter_map(|index| self.port().gid(index)).flat_map(|gid| gid.0).collect();
         command.reply_at(QueryHcaVportGidOut::SIZE, &gids)
-    }
-
-    fn query_pkeys(&self, command: &mut Command<'_>) -> Outcome {
-        let input: QueryHcaVportPkeyIn = command.input()?;
-        supported!(input => opcode, port_num, pkey_index);
-        only_port(input.port_num())?;
-        let keys =
-            entries(input.pkey_index(), Port::PKEYS)?.filter_map(|index| self.port().pkey(index));
-        let keys: Vec<u8> = keys.flat_map(|key| u32::from(key.0).to_be_bytes()).collect();
-        command.reply_at(QueryHcaVportPkeyOut::SIZE, &keys)
     }
 }
 
 /// A function with one port may leave its number out.
 fn only_port(number: u8) -> Outcome {
     own_port(number.max(PORT))
-}
-
-/// One entry of a table, or for the largest index all of them.
-fn entries(index: u16, size: usize) -> Outcome<Range<usize>> {
-    if index == u16::MAX {
-        return Ok(0..size);
-    }
-    let index = usize::from(index);
-    require!(index < size, BadParamErr, "entry {index} is past a table of {size}");
-    Ok(index..index + 1)
 }

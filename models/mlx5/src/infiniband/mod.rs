@@ -15,6 +15,7 @@ use hcakit_wire::{Gid, Guid, IbPath, Lid, Lrh, Packet, Pkey, Qpn};
 pub(crate) use self::commands::execute;
 pub(crate) use self::registers::access;
 use crate::model::{PHYSICAL_FUNCTION, VENDOR_OUI};
+use crate::port::DESCRIPTION;
 use crate::{Config, ConnectX5};
 
 const PORT: u8 = 1;
@@ -36,7 +37,7 @@ impl Infiniband {
             device_id: PHYSICAL_FUNCTION,
             ports: PORT,
         };
-        Self { agent: Agent::new(node, "hcakit emulated ConnectX-5"), disabled: false }
+        Self { agent: Agent::new(node, DESCRIPTION), disabled: false }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use hcakit_layouts::mlx5::{Opcode, Qp2errIn, QpState, Qpc, Rst2initQpIn, Status};
 use hcakit_model_core::Context;
 use hcakit_transport::{Attributes, Rights};
-use hcakit_wire::{AckTimeout, Mtu, Psn, Qkey, Qpn, RnrTimer};
+use hcakit_wire::{AckTimeout, Mtu, Pkey, Psn, Qkey, Qpn, RnrTimer};
 
 use super::create::MIGRATED;
 use super::{LOG_MAX_MESSAGE, LOG_MAX_READS};

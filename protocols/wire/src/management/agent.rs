@@ -80,7 +80,7 @@ pub struct Agent {
 
 impl Agent {
     /// A node that has just been turned on, with no link up.
-    pub fn new(node: Node, description: &str) -> Self {
+    pub fn new(node: Node, description: &[u8]) -> Self {
         use capability::*;
         let common = TRAPS | SL_MAPPING | SYSTEM_IMAGE_GUID | EXTENDED_SPEEDS;
         let port = |number: u8| match (node.kind, number) {
@@ -100,7 +100,7 @@ impl Agent {
             traps: Vec::new(),
             transactions: 0,
         };
-        agent.set_description(description.as_bytes());
+        agent.set_description(description);
         agent.ports[0].set_carrier(true);
         agent.ports[0].enter(PortState::Active);
         agent

@@ -46,7 +46,7 @@ impl InfinibandSwitch {
         let ports = if built_in { 254 } else { 36 };
         let node =
             Node { kind: NodeKind::Switch, guid: GUID, vendor_id: VENDOR, device_id: 1, ports };
-        let mut agent = Agent::new(node, "hcakit emulated switch");
+        let mut agent = Agent::new(node, b"hcakit emulated switch");
         let manager = built_in.then(|| Manager::new(&mut agent));
         Self { agent, manager, cables: Vec::new(), numbers: FxHashMap::default() }
     }
