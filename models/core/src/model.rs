@@ -87,6 +87,8 @@ pub struct PciDescription {
     pub bar_sizes: Vec<u64>,
     /// The interrupts.
     pub msix: Msix,
+    /// Whether it has a vendor-specific capability, whose 20 bytes after the header read as zero.
+    pub vendor_capability: bool,
 }
 
 impl PciDescription {

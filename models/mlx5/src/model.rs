@@ -119,6 +119,7 @@ impl Model for ConnectX5 {
             revision: 0,
             bar_sizes: vec![uar::BAR_SIZE],
             msix: Msix { vectors: eq::VECTORS, bar: 0, table: 0x2000, pending: 0x3000 },
+            vendor_capability: !self.config.virtual_function,
         }
     }
 
@@ -174,7 +175,10 @@ impl Model for ConnectX5 {
     fn link_changed(&mut self, context: &mut Context) {
         match self.config.link {
             LinkType::Ethernet if context.link_up() => self.port_event(context, PortChange::Active),
-            LinkType::Ethernet => self.port_event(context, PortChange::Down),
+            LinkType::Ethernet => {
+                self.ethernet.statistics.link_downs += 1;
+                self.port_event(context, PortChange::Down);
+            }
             LinkType::InfiniBand => self.infiniband.set_carrier(context.link_up()),
         }
     }

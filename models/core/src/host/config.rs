@@ -13,6 +13,7 @@ const POWER: usize = 0x40;
 const EXPRESS: usize = 0x60;
 /// Linux's hfi1 driver assumes this offset, and no other driver minds.
 const MSIX: usize = 0xb0;
+const VENDOR: usize = 0xc0;
 /// The upper byte of Device Control, whose top bit starts a function-level reset.
 const INITIATE_RESET: usize = EXPRESS + 9;
 
@@ -59,8 +60,12 @@ impl ConfigSpace {
         space.define(MSIX + 4, msix.table | u32::from(msix.bar), 0);
         space.define(MSIX + 8, msix.pending | u32::from(msix.bar), 0);
 
-        space.define(POWER, header(0x01, 0, 3), 0);
+        let last = if pci.vendor_capability { VENDOR } else { 0 };
+        space.define(POWER, header(0x01, last, 3), 0);
         space.define(POWER + 4, 1 << 3, 0b11); // The power state. Leaving D3 resets nothing.
+        if pci.vendor_capability {
+            space.define(VENDOR, header(0x09, 0, 0x18), 0);
+        }
         space
     }
 

@@ -29,6 +29,7 @@ fn configuration_space_can_be_enumerated() {
     assert_eq!(bars, [0xfff0_000c, !0, 0xc, !1, 0]);
     let msix = capability(&function, 0x11);
     assert_eq!((word(&function, msix) >> 16, word(&function, msix + 4)), (3, 0x2000));
+    assert_eq!(word(&function, capability(&function, 0x09)), 0x18_0009);
     assert_eq!(word(&function, 0xffc), 0);
     assert!(function.read_config(0xffe, &mut [0; 4]).is_err());
 }

@@ -28,7 +28,15 @@ impl Model for Probe {
         let id = PciId { vendor: 0x1234, device: 0x5678 };
         let msix = Msix { vectors: 4, bar: 0, table: 0x2000, pending: 0x3000 };
         let bar_sizes = vec![1 << 20, 1 << 33];
-        PciDescription { id, subsystem: id, class: 0x02_00_00, revision: 1, bar_sizes, msix }
+        PciDescription {
+            id,
+            subsystem: id,
+            class: 0x02_00_00,
+            revision: 1,
+            bar_sizes,
+            msix,
+            vendor_capability: true,
+        }
     }
 
     fn link_type(&self) -> LinkType {

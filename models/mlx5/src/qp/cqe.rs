@@ -12,13 +12,13 @@ const L3_IPV6: u8 = 1;
 const L3_IPV4: u8 = 2;
 
 #[inline]
-pub(super) fn with_opcode(opcode: CqeOpcode) -> Cqe {
+pub(crate) fn with_opcode(opcode: CqeOpcode) -> Cqe {
     Cqe::ZERO.with_opcode(opcode as u8)
 }
 
 /// A failure, with the syndrome of the specification and one of the vendor's that cards pair with it.
 #[cold]
-pub(super) fn failure(opcode: CqeOpcode, status: Status) -> Cqe {
+pub(crate) fn failure(opcode: CqeOpcode, status: Status) -> Cqe {
     let (syndrome, vendor) = match status {
         Status::LocalLength => (CqeSyndrome::LocalLengthErr, 0x31),
         Status::LocalOperation => (CqeSyndrome::LocalQpOpErr, 0x68),

@@ -1,7 +1,7 @@
 //! Queue pairs: their commands, and their data path on the shared transport engine.
 
 mod address;
-mod cqe;
+pub(crate) mod cqe;
 mod create;
 mod engine;
 mod modify;

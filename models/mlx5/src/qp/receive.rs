@@ -1,10 +1,11 @@
 //! Which queue pair an arriving frame is for.
 
-use hcakit_model_core::{Context, LinkType};
+use hcakit_model_core::{Context, Direction, LinkType};
 use hcakit_wire::management::PortCounter;
 use hcakit_wire::{Body, Packet, PacketError, Path, Position, Qpn};
 
 use super::address::{Route, forced_loopback};
+use crate::ethernet::Class;
 use crate::{ConnectX5, ethernet, infiniband};
 
 impl ConnectX5 {
@@ -16,7 +17,7 @@ impl ConnectX5 {
         };
         let packet = match parsed {
             Ok(packet) => packet,
-            Err(PacketError::NotRoce) => return self.receive_raw(context, frame),
+            Err(PacketError::NotRoce) => return ethernet::receive(self, context, frame),
             Err(damage) => {
                 self.infiniband.count(PortCounter::ReceiveErrors);
                 return tracing::debug!("dropped a packet: {damage}");
@@ -41,8 +42,10 @@ impl ConnectX5 {
                     _ => self.port.is_addressed_by(path),
                 };
                 if !(ours && self.port.vport.roce_en() && self.port.fits(frame)) {
-                    return self.receive_raw(context, frame);
+                    return ethernet::receive(self, context, frame);
                 }
+                let on_link = path.source_mac != path.destination_mac;
+                self.ethernet.statistics.count(Direction::Receive, Class::Roce, frame, on_link);
             }
             Path::InfiniBand(path) => {
                 if !infiniband::admit(self, context, path, &packet, frame) {
@@ -58,12 +61,6 @@ impl ConnectX5 {
         };
         if let Some(number) = number {
             self.deliver(context, number, packet);
-        }
-    }
-
-    fn receive_raw(&mut self, context: &mut Context, frame: &[u8]) {
-        if self.port.fits(frame) {
-            ethernet::receive(self, context, frame);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hcakit_layouts::mlx5::{EventType, QpState};
-use hcakit_model_core::{Context, Deadline, Frame, LinkType};
+use hcakit_model_core::{Context, Deadline, Direction, Frame, LinkType};
 use hcakit_transport::State;
 use hcakit_wire::Qpn;
 
@@ -11,6 +11,7 @@ use super::address::{Addresses, Route};
 use super::engine::View;
 use super::{Engine, QueuePair, QueuePairs, Receives};
 use crate::ConnectX5;
+use crate::ethernet::Class;
 use crate::objects::Doorbell;
 
 /// How many frames a queue pair sends before the next has its turn.
@@ -169,6 +170,10 @@ impl ConnectX5 {
                 route == Route::Forced || self.infiniband.lets_out(&frame, management)
             }
         };
+        if self.config.link == LinkType::Ethernet && passes && route != Route::Forced {
+            let on_link = route != Route::Local && context.link_up();
+            self.ethernet.statistics.count(Direction::Transmit, Class::Roce, &frame, on_link);
+        }
         match route {
             Route::Forced => context.loop_back(frame),
             _ if !passes => {

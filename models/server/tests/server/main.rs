@@ -27,7 +27,15 @@ impl Model for Greeter {
     fn pci(&self) -> PciDescription {
         let id = PciId { vendor: 0x1234, device: 0x5678 };
         let msix = Msix { vectors: 2, bar: 0, table: 0x2000, pending: 0x3000 };
-        PciDescription { id, subsystem: id, class: 0, revision: 0, bar_sizes: vec![1 << 16], msix }
+        PciDescription {
+            id,
+            subsystem: id,
+            class: 0,
+            revision: 0,
+            bar_sizes: vec![1 << 16],
+            msix,
+            vendor_capability: false,
+        }
     }
 
     fn link_type(&self) -> LinkType {
