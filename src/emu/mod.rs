@@ -22,7 +22,8 @@ use std::sync::Arc;
 
 use hcakit_model_core::WeakFabric;
 pub use hcakit_model_core::{
-    Adapter as Card, Direction, Fabric, LinkCounters, LinkOptions, LinkType, Report, Verdict,
+    Adapter as Card, Direction, Fabric, InfinibandSwitch, LinkCounters, LinkOptions, LinkType,
+    Report, SubnetManager, Verdict,
 };
 pub use hcakit_model_mlx5 as mlx5;
 use parking_lot::Mutex;
@@ -50,8 +51,12 @@ pub fn shared_fabric() -> Result<Fabric> {
 }
 
 impl Spec {
-    /// Makes the adapter, and links it to the fabric's switch or to its `wire`.
+    /// Makes the adapter, and links it to the fabric's switch or to its `wire`. A fabric that has no
+    /// [`InfinibandSwitch`] gets one when it needs it, which activates ports by itself.
     pub fn plug(&self, fabric: &Fabric) -> Result<Card> {
+        if self.model.link == LinkType::InfiniBand {
+            fabric.add_switch(InfinibandSwitch::new(SubnetManager::BuiltIn));
+        }
         fabric.plug(mlx5::ConnectX5::new(self.model.clone()), self.link.clone()).map_err(failed)
     }
 }

@@ -8,7 +8,8 @@ use hcakit_model_mlx5::Config;
 
 use crate::{Error, Result};
 
-const KEYS: &str = "link, wire, pcap, loss, reorder, duplicate, corrupt, seed, vf, blueflame";
+const KEYS: &str =
+    "link, wire, pcap, loss, reorder, duplicate, corrupt, seed, vf, blueflame, ib_virt, sma";
 
 /// An emulated adapter, written `FAMILY[,key=value...]`. The default is `mlx5`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -78,9 +79,19 @@ impl Spec {
                 self.link.seed = Some(self.model.seed);
             }
             "vf" => self.model.virtual_function = switch()?,
+            "ib_virt" => self.model.ib_virt = switch()?,
+            "sma" => {
+                self.model.relays_management = match word.as_str() {
+                    "firmware" | "fw" => false,
+                    "host" | "driver" => true,
+                    _ => return Err(wrong("firmware or host")),
+                }
+            }
             "blueflame" => self.model.blueflame = switch()?,
             _ => {
-                return Err(Error::Invalid(format!("there is no key {key:?}; the keys are {KEYS}")));
+                return Err(Error::Invalid(format!(
+                    "there is no key {key:?}; the keys are {KEYS}"
+                )));
             }
         }
         Ok(())

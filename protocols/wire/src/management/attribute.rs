@@ -130,6 +130,9 @@ attributes! {
     /// A subnet manager's state, which only the manager itself can give.
     sm_info = 0x0020 {}
 
+    /// Mellanox's addition to PortInfo, whose speed masks have one bit, for FDR10.
+    mellanox_port_info = 0xff90 {}
+
     /// Performance management: a port's error counters, and 32-bit traffic counters.
     port_counters = 0x0012 {
         PORT_SELECT: 8, 8;

@@ -3,6 +3,8 @@
 use super::attribute::*;
 use super::{Agent, Change, Forwarding, Mad, Method, Port, Status};
 
+const MELLANOX: u32 = 0x00_02c9;
+
 impl Agent {
     /// Whether a request presents the management key, or may do without. The key has no lease: it
     /// protects the port until it is changed or the node is reset.
@@ -69,6 +71,8 @@ impl Agent {
                     _ => return Err(Status::InvalidValue),
                 };
             }
+            // OpenSM asks every Mellanox node. No port has FDR10, so every field is zero.
+            mellanox_port_info::ID if wanted.is_none() && self.node().vendor_id == MELLANOX => {}
             switch_info::ID => self.switch()?.switch_info(wanted, answer)?,
             linear_forwarding_table::ID => {
                 exchange(self.switch()?.linear_table(), modifier, wanted, answer)?;
