@@ -6,6 +6,7 @@ use anyhow::Result;
 use xshell::Shell;
 
 pub mod checks;
+pub mod compare;
 pub mod lab;
 pub mod scenarios;
 

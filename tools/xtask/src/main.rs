@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use xtask::{checks, scenarios};
+use xtask::{checks, compare, scenarios};
 
 /// The checks and the lab of hcakit.
 #[derive(Parser)]
@@ -20,6 +20,8 @@ enum Task {
         #[arg(long, requires = "name")]
         full: bool,
     },
+    /// Time post and poll beside libmlx5 and UCX. PREFIX names a folder that has newer ones.
+    Compare(compare::Options),
 }
 
 fn main() -> ExitCode {
@@ -29,6 +31,7 @@ fn main() -> ExitCode {
 
 fn run(task: Task) -> Result<()> {
     match task {
+        Task::Compare(options) => compare::run(&options),
         Task::Test => checks::run().and_then(|()| scenarios::run(scenarios::ALL, false)),
         Task::Lab { name: Some(name), full } => scenarios::run(&[scenarios::find(&name)?], full),
         Task::Lab { name: None, .. } => {
