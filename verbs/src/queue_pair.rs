@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 
 use crate::driver::{Family, QpDriver, QpNotes};
 use crate::{
-    Access, ConnectOptions, Connected, Endpoint, Error, Gid, Lid, Path, Psn, Qkey, QpStatus, Qpn,
-    ReceiveQueue, Result, Retries, Route, SendQueue, SrqHandle, Transition,
+    Access, ConnectOptions, Connected, Endpoint, Error, Gid, Lid, Path, Psn, Qkey, QpState,
+    QpStatus, Qpn, ReceiveQueue, Result, Retries, Route, SendQueue, SrqHandle, Transition,
 };
 
 /// The transports of a queue pair.
@@ -135,7 +135,17 @@ impl<F: Family> QpControl<F> {
     /// Changes its state one step at a time, for a connection manager.
     pub fn modify(&self, transition: &Transition) -> Result<()> {
         self.check(transition)?;
-        self.driver.modify(transition)?;
+        let start = match transition {
+            Transition::ReadyToReceive { .. } => Some(QpState::Init),
+            Transition::ReadyToSend { .. } => Some(QpState::ReadyToReceive),
+            Transition::Update { .. } => Some(QpState::ReadyToSend),
+            Transition::Error => None,
+        };
+        if start.is_some_and(|start| start != self.furthest_state()) {
+            self.check_state(start)?;
+        }
+        // Only the adapter knows whether the queue pair has failed since.
+        self.driver.modify(transition).or_else(|error| self.check_state(start).and(Err(error)))?;
         match transition {
             Transition::ReadyToReceive { path, .. } => *self.notes.path.lock() = Some(*path),
             Transition::ReadyToSend { .. } => {
@@ -146,10 +156,29 @@ impl<F: Family> QpControl<F> {
         Ok(())
     }
 
+    fn furthest_state(&self) -> QpState {
+        match *self.notes.path.lock() {
+            _ if self.notes.ready_to_send.load(Ordering::Acquire) => QpState::ReadyToSend,
+            Some(_) => QpState::ReadyToReceive,
+            None => QpState::Init,
+        }
+    }
+
+    fn check_state(&self, start: Option<QpState>) -> Result<()> {
+        match start.and_then(|start| Some((start, self.driver.query().ok()?.state))) {
+            Some((start, state)) if start != state => Err(Error::Invalid(format!(
+                "QP {} is in the state {state:?}, but this change starts from {start:?}",
+                self.number(),
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     fn check(&self, transition: &Transition) -> Result<()> {
         let deepest = self.family.device().info().limits.read_depth.into();
         match *transition {
-            Transition::ReadyToReceive { read_depth, .. } => {
+            Transition::ReadyToReceive { path, read_depth, .. } => {
+                Error::check("`hop_limit`", path.route.hop_limit.into(), 1, 255)?;
                 Error::check("`read_depth`", read_depth.into(), 0, deepest)
             }
             Transition::ReadyToSend { read_depth, retries, rnr_retries, .. } => {

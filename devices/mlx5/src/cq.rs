@@ -34,8 +34,10 @@ pub(crate) fn create(hca: &Arc<Hca>, completions: u32) -> Result<(CompletionRing
 
     let number = object.number;
     let shared = CqShared::new(entries - 1, hca.firmware.clone());
-    hca.firmware.watch_cq(number, &shared);
+    let watch = hca.firmware.watch_cq(number, &shared);
     let ring = CompletionRing::new(memory, entries, number, hca.control_uar.clone())?;
     // SAFETY: both were made for this ring.
-    Ok((ring, unsafe { CqHandle::new(shared, Handle { number, owner: Arc::new(object) }) }))
+    Ok((ring, unsafe {
+        CqHandle::new(shared, Handle { number, owner: Arc::new((watch, object)) })
+    }))
 }

@@ -1,5 +1,7 @@
 //! A queue pair's changes of state.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use hcakit_hal::Iova;
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{
@@ -41,6 +43,8 @@ pub(crate) struct Qp {
     common: Qpc,
     /// Firmware destroys no queue pair that is in a group.
     groups: Mutex<Vec<Gid>>,
+    shares_receives: bool,
+    connected: AtomicBool,
 }
 
 impl Qp {
@@ -56,6 +60,8 @@ impl Qp {
             psn: plan.psn,
             common,
             groups: Mutex::default(),
+            shares_receives: plan.options.shared.is_some(),
+            connected: AtomicBool::new(false),
         }
     }
 
@@ -79,24 +85,13 @@ impl Qp {
             .with_qpn(self.object.number)
             .with_opt_param_mask(optional)
             .with_qpc(context);
-        self.object.hca.firmware.tell(opcode, input).map_err(|error| self.explain(opcode, error))
+        self.object.hca.firmware.tell(opcode, input)
     }
 
-    /// Names the state, if that is why firmware refused.
-    fn explain(&self, opcode: Opcode, error: Error) -> Error {
-        let needed = match opcode {
-            Opcode::Init2RtrQp => QpState::Init,
-            Opcode::Rtr2RtsQp => QpState::ReadyToReceive,
-            Opcode::Rts2RtsQp => QpState::ReadyToSend,
-            _ => return error,
-        };
-        match self.query() {
-            Ok(QpStatus { state, .. }) if state != needed => Error::Invalid(format!(
-                "QP {} is in the state {state:?}, but this change starts from {needed:?}",
-                self.number(),
-            )),
-            _ => error,
-        }
+    /// A receive that a message has only begun to fill would otherwise be lost to its shared queue.
+    fn return_shared_receive(&self) -> Result<()> {
+        self.modify(&Transition::Error)?;
+        self.object.hca.firmware.await_last_receive(self.number())
     }
 
     /// Adds what the peer may do to a context, and gives the optional fields that this sets.
@@ -150,7 +145,9 @@ impl QpDriver for Qp {
                     context.set_log_rra_max(log_depth(read_depth, true));
                     context.set_min_rnr_nak(RnrTimer::from_duration(rnr_delay).code());
                 }
-                self.change(Opcode::Init2RtrQp, context, optional)
+                self.change(Opcode::Init2RtrQp, context, optional)?;
+                self.connected.store(true, Ordering::Relaxed);
+                Ok(())
             }
             Transition::ReadyToSend { read_depth, ack_timeout, retries, rnr_retries } => {
                 context.set_next_send_psn(self.psn.get());
@@ -225,9 +222,12 @@ impl QpDriver for Qp {
 
 impl Drop for Qp {
     fn drop(&mut self) {
+        // If these fail, so does the destruction that follows, which deals with it.
         for group in std::mem::take(self.groups.get_mut()) {
-            // If this fails, so does the destruction that follows, which deals with it.
             let _ = self.membership(Opcode::DetachFromMcg, group);
+        }
+        if self.shares_receives && *self.connected.get_mut() {
+            let _ = self.return_shared_receive();
         }
     }
 }

@@ -12,8 +12,8 @@ mod pages;
 mod service;
 mod slot;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{mem, process};
 
@@ -23,9 +23,9 @@ use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::CmdQueueEntry;
 use hcakit_layouts::mlx5::registers::PAGE;
 use hcakit_verbs::driver::{CqShared, EventInbox};
-use hcakit_verbs::{Error, Event, Result};
+use hcakit_verbs::{Error, Event, Qpn, Result};
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::command::{Command, Reply};
 use self::event_queue::EventQueue;
@@ -70,8 +70,9 @@ pub(crate) struct Firmware {
     pulse: Mutex<Pulse>,
     interrupts: Vec<EventFd>,
     inbox: EventInbox,
-    /// By number. A destroyed queue's entry stays until firmware uses the number again.
-    cqs: Mutex<FxHashMap<u32, Weak<CqShared>>>,
+    cqs: Mutex<FxHashMap<u32, Arc<CqShared>>>,
+    /// The queue pairs that will take nothing more from their shared queues.
+    past_last_receive: Mutex<FxHashSet<Qpn>>,
     opener: u32,
 }
 
@@ -113,6 +114,7 @@ impl Firmware {
             interrupts,
             inbox: EventInbox::new()?,
             cqs: Mutex::default(),
+            past_last_receive: Mutex::default(),
             opener: process::id(),
         };
         firmware.initial.publish_queue(queue.iova());
@@ -123,11 +125,6 @@ impl Firmware {
 
     pub fn expect_signatures(&self, signed: bool) {
         self.signs_replies.store(signed, Ordering::Relaxed);
-    }
-
-    /// Routes a completion queue's events to it, and tells it if the adapter fails.
-    pub fn watch_cq(&self, number: u32, cq: &Arc<CqShared>) {
-        self.cqs.lock().insert(number, Arc::downgrade(cq));
     }
 
     /// A forked child shares the card, but neither the memory nor the right to stop it.
@@ -166,8 +163,7 @@ impl Firmware {
         *state = State::Stopped { reason: reason.clone(), quiet: reset.is_ok() };
         drop(state);
         self.inbox.push(Event::Fatal(reason.clone()));
-        let cqs: Vec<_> = self.cqs.lock().values().filter_map(Weak::upgrade).collect();
-        for cq in cqs.iter().filter(|_| reset.is_ok()) {
+        for cq in self.cqs.lock().values().filter(|_| reset.is_ok()) {
             // SAFETY: the function has been reset.
             unsafe { cq.abandon() };
         }

@@ -1,15 +1,15 @@
 //! What firmware needs between commands: its events answered, and its health watched.
 
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::Weak;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{
     CompletionEvent, CqErrorEvent, Eqe, EventType, PageEvent, PortChange, QueueEvent,
 };
-use hcakit_verbs::driver::{EventInbox, Service};
-use hcakit_verbs::{Event, Qpn};
+use hcakit_verbs::driver::{CqShared, EventInbox, Service};
+use hcakit_verbs::{Event, Qpn, Result};
 
 use super::Firmware;
 use super::pages::PageRequest;
@@ -17,6 +17,7 @@ use super::pages::PageRequest;
 const HEALTH_INTERVAL: Duration = Duration::from_secs(2);
 /// How many looks in a row may find the health counter where it was.
 const STALLS: u32 = 3;
+const LAST_RECEIVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The events that [`Firmware::handle`] knows, but for completions.
 pub(crate) const EVENTS: &[EventType] = &[
@@ -39,7 +40,43 @@ pub(super) struct Pulse {
     stalls: u32,
 }
 
+/// Routes a completion queue's events to it, and tells it if the adapter fails, until dropped.
+///
+/// A queue's state can be the last owner of buffers, and so of a key. It is released here, because
+/// a thread that is delivering an event cannot run a command.
+#[derive(Debug)]
+pub(crate) struct CqWatch {
+    firmware: Arc<Firmware>,
+    number: u32,
+}
+
+impl Drop for CqWatch {
+    fn drop(&mut self) {
+        // In a forked child the lock may be held for good.
+        if self.firmware.check_process().is_ok() {
+            let cq = self.firmware.cqs.lock().remove(&self.number);
+            drop(cq);
+        }
+    }
+}
+
 impl Firmware {
+    /// The watch must be dropped before the queue is destroyed and its number is free.
+    pub fn watch_cq(self: &Arc<Self>, number: u32, cq: &Arc<CqShared>) -> CqWatch {
+        self.cqs.lock().insert(number, cq.clone());
+        CqWatch { firmware: self.clone(), number }
+    }
+
+    /// Waits a while for a failed queue pair to have done with its shared queue.
+    pub fn await_last_receive(&self, qp: Qpn) -> Result<()> {
+        let reported = |_| {
+            self.check_running()?;
+            self.drain_events();
+            Ok(self.past_last_receive.lock().remove(&qp))
+        };
+        self.wait(LAST_RECEIVE_TIMEOUT, reported).map(drop)
+    }
+
     pub(super) fn drain_events(&self) {
         self.drain(false);
     }
@@ -66,8 +103,7 @@ impl Firmware {
         self.inbox.push(match kind {
             EventType::Comp => {
                 let number = CompletionEvent::read(&data).cqn() & 0xff_ffff;
-                let cq = self.cqs.lock().get(&number).and_then(Weak::upgrade);
-                return cq.map_or((), |cq| cq.notify());
+                return self.cqs.lock().get(&number).map_or((), |cq| cq.notify());
             }
             EventType::PageRequest => {
                 let wish = PageEvent::read(&data);
@@ -94,7 +130,10 @@ impl Firmware {
             EventType::WqCatasError => Event::QpFailed(qp, "the adapter could not process it"),
             EventType::WqInvalReqError => Event::QpFailed(qp, "its peer sent an invalid request"),
             EventType::WqAccessError => Event::QpFailed(qp, "its peer broke an access rule"),
-            EventType::SrqLastWqe => Event::LastReceive(qp),
+            EventType::SrqLastWqe => {
+                self.past_last_receive.lock().insert(qp);
+                Event::LastReceive(qp)
+            }
             EventType::SrqRqLimit => Event::SharedQueueLow(queue),
             _ => return,
         });
