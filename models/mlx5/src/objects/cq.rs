@@ -43,6 +43,8 @@ pub(crate) struct CompletionQueue {
     consumed: u32,
     /// What `produced` was after the last solicited or failed completion.
     solicited: Option<u32>,
+    /// What `produced` was at the last event.
+    notified: u32,
     armed: Armed,
     /// The sequence number of the arming in force, and of the one that raised the last event.
     sequence: u8,
@@ -146,6 +148,7 @@ impl Objects {
             self.moderated.remove(&(at, cqn));
         }
         (queue.armed, queue.fired, queue.unreported) = (Armed::No, Some(queue.sequence), 0);
+        queue.notified = queue.produced;
         if let Some(events) = self.eqs.get_mut(queue.created.c_eqn_or_apu_element()) {
             let event = CompletionEvent::ZERO.with_cqn(cqn);
             events.post(context, eq::entry(EventType::Comp, 0, event));
@@ -184,7 +187,8 @@ impl Objects {
         let solicited_only = request >> 24 & 1 == 1 && queue.armed != Armed::ForAny;
         queue.armed = if solicited_only { Armed::ForSolicited } else { Armed::ForAny };
         queue.sequence = sequence;
-        let unseen = queue.since(consumed);
+        // A completion that came before the last event raises no other, even if it is still unread.
+        let unseen = queue.since(consumed).min(queue.since(queue.notified));
         let solicited = queue.solicited.is_some_and(|index| queue.since(index) < unseen);
         if unseen > 0 && (solicited || !solicited_only) {
             queue.unreported = 0;
@@ -226,6 +230,7 @@ impl Objects {
             produced: 0,
             consumed: 0,
             solicited: None,
+            notified: 0,
             armed: Armed::No,
             sequence: 0,
             fired: None,
@@ -275,6 +280,7 @@ impl Objects {
         };
         let now = (queue.created)
             .with_status(status)
+            .with_last_notified_index(queue.notified & COUNTER_MASK)
             .with_consumer_counter(queue.consumed & COUNTER_MASK)
             .with_producer_counter(queue.produced & COUNTER_MASK);
         command.reply(QueryCqOut::ZERO.with_cq_context(now))

@@ -90,7 +90,9 @@ impl Objects {
     }
 
     pub(crate) fn allocate_counters(&mut self, command: &mut Command<'_>) -> Outcome {
-        supported!(command.input::<AllocQCounterIn>()? => opcode);
+        // Linux marks a set that it binds as shared by all users, even where there is only one.
+        let user = command.input::<AllocQCounterIn>()?.uid();
+        require!(user == 0 || user == u16::MAX, BadParamErr, "there is no user context {user}");
         let set = self.counters.insert(QueryQCounterOut::ZERO)?;
         command.reply(AllocQCounterOut::ZERO.with_counter_set_id(set as u8))
     }

@@ -83,7 +83,9 @@ fn a_cq_raises_one_event_for_each_sequence_number() {
     host.arm(0, false, true);
     assert_eq!(notifications(&mut host), 0, "the number is stale");
     host.arm(1, false, true);
-    assert_eq!(notifications(&mut host), 1, "completions are waiting");
+    assert_eq!(notifications(&mut host), 1, "a completion came after the last event");
+    host.arm(2, false, true);
+    assert_eq!(notifications(&mut host), 0, "both are unread, but have been reported");
     host.poll();
     host.arm(2, false, false);
     host.violated("armed before its record");
