@@ -34,6 +34,7 @@ pub struct Context {
     pub(crate) mac: [u8; 6],
     pub(crate) memory: Memory,
     pub(crate) bus_master: BusMaster,
+    pub(crate) splits_stores: bool,
     pub(crate) vectors: Vec<Option<EventFd>>,
     pub(crate) report: RefCell<Report>,
     pub(crate) link_up: bool,
@@ -65,6 +66,11 @@ impl Context {
     #[cold]
     pub fn violation(&self, what: impl Display) {
         self.report.borrow_mut().record(what);
+    }
+
+    /// Whether the host splits every store into pieces of 8 bytes. It changes only before a reset.
+    pub fn splits_stores(&self) -> bool {
+        self.splits_stores
     }
 
     /// Whether the function may start DMA.

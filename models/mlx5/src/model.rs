@@ -130,6 +130,9 @@ impl Model for ConnectX5 {
     fn reset(&mut self, context: &mut Context) {
         let fresh = Self::new(self.config.clone());
         self.faults = std::mem::replace(self, fresh).faults.after_reset();
+        if context.splits_stores() {
+            self.capabilities.withdraw_blueflame();
+        }
         self.stop_running(context);
         self.phase = Phase::Disabled;
         self.segment.start_booting(context.now());

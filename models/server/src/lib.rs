@@ -45,7 +45,7 @@ impl Server {
     pub fn start(adapter: Adapter, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let failed = |cause| Error::os(format!("serve an adapter at {path:?}"), cause);
-        let served = Arc::new(Mutex::new(Some(Host::claim(&adapter)?)));
+        let served = Arc::new(Mutex::new(Some(Host::claim(&adapter)?.splitting_stores())));
         let (_file, listener) = SocketFile::bind(path)?;
         let listener = OwnedFd::from(listener);
         let protocol = vfio_user::Server::from_owned_fd(

@@ -30,6 +30,14 @@ impl Host {
         Ok(Self(adapter.clone()))
     }
 
+    /// Resets the adapter into a slot where no store is wider than 8 bytes, as a guest's are not.
+    #[must_use]
+    pub fn splitting_stores(self) -> Self {
+        self.0.inspect(|slot| slot.context.splits_stores = true);
+        self.reset();
+        self
+    }
+
     /// The adapter.
     pub fn adapter(&self) -> &Adapter {
         &self.0
@@ -96,6 +104,7 @@ impl Drop for Host {
         if self.0.fabric().is_inherited() {
             return;
         }
+        self.0.inspect(|slot| slot.context.splits_stores = false);
         self.release();
         self.0.0.claimed.store(false, Ordering::Release);
     }

@@ -47,6 +47,12 @@ impl Capabilities {
         Self { link: config.link, maximum, current }
     }
 
+    /// For a host that cannot deliver a WQE in one store.
+    pub(crate) fn withdraw_blueflame(&mut self) {
+        self.maximum.general.set_bf(false);
+        self.current.general.set_bf(false);
+    }
+
     pub(super) fn checks_signatures(&self) -> bool {
         self.current.general.cmdif_checksum() == SIGN_AND_CHECK
     }

@@ -24,6 +24,7 @@ macro_rules! scenarios {
 
 mod harness;
 mod layouts;
+mod linux_mlx5_roce;
 mod rdma_core_vfio;
 mod vfio_errors;
 mod vfio_kernel;
@@ -34,6 +35,7 @@ scenarios! {
     vfio_kernel: "DMA, protection, interrupts, reset and fork through vfio-pci, on QEMU's own devices",
     vfio_errors: "Each way that a host refuses VFIO is named, and the printed cure works",
     rdma_core_vfio: "rdma-core's own VFIO driver opens the ConnectX-5 model and registers memory",
+    linux_mlx5_roce: "Linux's mlx5 drivers on Ethernet models: offloads, steering, and RoCE against rxe",
 }
 
 impl Scenario {
