@@ -4,6 +4,7 @@ mod driver;
 mod queues;
 
 mod commands;
+mod ethernet;
 mod events;
 mod keys;
 mod pages;

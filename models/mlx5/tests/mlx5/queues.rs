@@ -60,6 +60,13 @@ pub struct Qp {
     received: u16,
 }
 
+impl Qp {
+    /// A queue whose rings and records are in the page at `buffer`.
+    pub fn new(number: u32, buffer: u64) -> Self {
+        Self { number, buffer, record: buffer + 2 * SEND_RING, sent: 0, received: 0 }
+    }
+}
+
 pub fn remote(address: u64, rkey: u32) -> Vec<u8> {
     RaddrSeg::ZERO.with_raddr(address).with_rkey(rkey).bytes().to_vec()
 }
@@ -244,7 +251,7 @@ impl Host {
         let create =
             CreateQpIn::ZERO.with_qpc(context.with_dbr_addr(record).with_page_offset(offset));
         let reply = self.call(&input(Opcode::CreateQp, create, &[buffer]))?;
-        Ok(Qp { number: CreateQpOut::read(&reply).qpn(), buffer, record, sent: 0, received: 0 })
+        Ok(Qp::new(CreateQpOut::read(&reply).qpn(), buffer))
     }
 
     pub fn new_qp(&mut self, service: ServiceType) -> Qp {
