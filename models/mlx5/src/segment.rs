@@ -8,8 +8,7 @@ use hcakit_layouts::mlx5::HealthBuffer;
 use hcakit_layouts::mlx5::registers::{InitialSegment, register_of};
 use hcakit_model_core::{Context, Model};
 
-use crate::firmware::Pages;
-use crate::firmware::queue::{CommandQueue, LOG_SLOTS, LOG_STRIDE};
+use crate::firmware::queue::{LOG_SLOTS, LOG_STRIDE};
 use crate::{ConnectX5, clock};
 
 pub(crate) const SIZE: u64 = InitialSegment::SIZE as u64;
@@ -42,7 +41,7 @@ impl Segment {
         self.busy_until = now + BOOT_TIME;
     }
 
-    /// Whether a fast teardown has stopped the function until its next reset.
+    /// Whether the driver has stopped the function through this segment.
     pub(crate) fn is_disabled(&self) -> bool {
         self.interface == DISABLED
     }
@@ -102,12 +101,11 @@ impl ConnectX5 {
                 let (high, low) = (self.segment.queue_high, self.segment.queue_low);
                 self.commands.address = Some(Iova(u64::from(high) << 32 | u64::from(low) << 12));
             }
-            (QUEUE_LOW, DISABLED) => {
-                self.stop_running(context);
-                (self.pages, self.commands) = (Pages::default(), CommandQueue::default());
+            // Either ends everything, and a driver waits to read that the interface is disabled.
+            (QUEUE_LOW, DISABLED | SOFTWARE_RESET) => {
+                self.reset(context);
                 self.segment.interface = DISABLED;
             }
-            (QUEUE_LOW, SOFTWARE_RESET) => self.reset(context),
             (QUEUE_LOW, state) => context.violation(format_args!("no interface state is {state}")),
             _ if context.bus_master() => self.commands.ring(context, written.cmd_dbell()),
             _ => context.violation("a command was rung while bus mastering was off"),
