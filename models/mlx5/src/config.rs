@@ -8,7 +8,7 @@ pub struct Config {
     /// What the port speaks.
     pub link: LinkType,
     /// Whether it is a virtual function. One needs no firmware pages, has no MAC address until
-    /// it is given one, and may not change the port's settings.
+    /// it is given one, and cannot change the port's settings.
     pub virtual_function: bool,
     /// Whether UARs can be 4 KiB on a host with larger pages.
     pub uar_4k: bool,

@@ -40,7 +40,7 @@ pub(crate) struct RoceAddress {
 #[derive(Debug)]
 pub(crate) struct Port {
     link: LinkType,
-    /// A virtual function may read the port's registers but not write them.
+    /// A virtual function's writes to the port's registers succeed, as Linux expects, and do nothing.
     owns_port: bool,
     pub(crate) enabled: bool,
     mtu: u16,
@@ -245,9 +245,7 @@ impl Port {
         write: bool,
     ) -> Outcome {
         let of_function = matches!(register, Register::HostEndianness | Register::NodeDesc);
-        if write && !self.owns_port && !of_function {
-            return Err(Refusal::blameless(Status::BadOpErr));
-        }
+        let write = write && (self.owns_port || of_function);
         match (register, self.link) {
             (Register::HostEndianness, _) => {
                 if write {

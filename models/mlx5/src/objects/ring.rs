@@ -102,24 +102,32 @@ impl SendRing {
         if doorbell.uar != self.uar {
             return refuse("the queue has another UAR");
         }
-        let Ok(record) = read_counter(context, self.record) else { return };
-        let (posted, index) = (record as u16, doorbell.control.wqe_index());
-        if !(1..=1 << LOG_MAX_ENTRIES).contains(&posted.wrapping_sub(index)) {
-            return refuse("it came before its record");
+        let index = doorbell.control.wqe_index();
+        // The record that an earlier doorbell led to may have covered this one too.
+        if !self.is_waiting(index) {
+            let Ok(record) = read_counter(context, self.record) else { return };
+            let posted = record as u16;
+            if !(1..=1 << LOG_MAX_ENTRIES).contains(&posted.wrapping_sub(index)) {
+                return refuse("it came before its record");
+            }
+            let allowed = self.posted.wrapping_sub(self.retired)..=1 << self.log_size;
+            if !allowed.contains(&posted.wrapping_sub(self.retired)) {
+                return refuse("the record has gone back, or past the room in the ring");
+            }
+            self.posted = posted;
         }
-        let outstanding = posted.wrapping_sub(self.retired);
-        if outstanding > 1 << self.log_size || outstanding < self.posted.wrapping_sub(self.retired)
-        {
-            return refuse("the record has gone back, or past the room in the ring");
-        }
-        self.posted = posted;
-        let waiting = posted.wrapping_sub(self.fetched);
         if let Some(copy) = doorbell.pushed
-            && index.wrapping_sub(self.fetched) < waiting
-            && self.pushed.len() < waiting.into()
+            && self.is_waiting(index)
+            && self.pushed.len() < self.posted.wrapping_sub(self.fetched).into()
         {
             self.pushed.push_back(*copy);
         }
+    }
+
+    /// Whether the block with this counter is posted and has not been fetched.
+    #[inline]
+    fn is_waiting(&self, counter: u16) -> bool {
+        counter.wrapping_sub(self.fetched) < self.posted.wrapping_sub(self.fetched)
     }
 
     /// Takes the next WQE of queue `number`.

@@ -99,7 +99,7 @@ fn a_virtual_function_has_no_pages_no_address_and_no_say_over_the_port() {
     let vport = QueryNicVportContextOut::read(&reply).nic_vport_context();
     assert_eq!(vport.permanent_address(), MacAddressLayout::ZERO);
     let mtu = PmtuReg::ZERO.with_local_port(1).with_admin_mtu(9000);
-    assert_eq!(host.access(Register::Pmtu, true, mtu), Err(Status::BadOpErr));
+    host.access(Register::Pmtu, true, mtu).unwrap();
     assert_eq!(host.access(Register::Pmtu, false, mtu).unwrap().oper_mtu(), 1522);
 }
 
