@@ -3,6 +3,7 @@
 mod bus;
 mod clock;
 mod dma;
+mod infiniband;
 mod links;
 mod probe;
 mod sockets;

@@ -6,6 +6,7 @@ mod queues;
 mod commands;
 mod ethernet;
 mod events;
+mod infiniband;
 mod keys;
 mod pages;
 mod paths;

@@ -206,7 +206,7 @@ impl Agent {
         let outcome = match class {
             _ if !request.has_version_1() => Err(Status::BadVersion),
             Class::SUBNET | Class::DIRECTED => self.subnet(request, arrival, answer.data_mut()),
-            Class::PERFORMANCE => self.performance(request, answer.data_mut()),
+            Class::PERFORMANCE => self.performance(request, arrival, answer.data_mut()),
             _ => Err(Status::Unsupported),
         };
         Mad::STATUS.set(&mut answer.0, outcome.map_or_else(|status| status as u16, |()| 0));

@@ -104,7 +104,12 @@ const LONG: Layout = &[
 const HAS_EXTENDED_COUNTERS: u16 = 1 << 9;
 
 impl Agent {
-    pub(super) fn performance(&mut self, request: &Mad, answer: &mut [u8]) -> Result<(), Status> {
+    pub(super) fn performance(
+        &mut self,
+        request: &Mad,
+        arrival: u8,
+        answer: &mut [u8],
+    ) -> Result<(), Status> {
         let clears = request.method() == Method::SET;
         let layout = match request.get(Mad::ATTRIBUTE) as u16 {
             class_port_info::ID if !clears => {
@@ -122,7 +127,8 @@ impl Agent {
             field.set(answer, field.get(request.data()));
             field.get(answer)
         });
-        let counters = &mut self.port_mut(number as u8).ok_or(Status::InvalidValue)?.counters;
+        let number = if number == 0 { self.end_port_number(arrival) } else { number as u8 };
+        let counters = &mut self.port_mut(number).ok_or(Status::InvalidValue)?.counters;
         for &(counter, field, bit) in layout {
             if clears && selected >> bit & 1 != 0 {
                 counters.0[counter as usize] = 0;

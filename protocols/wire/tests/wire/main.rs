@@ -1,4 +1,5 @@
 //! The formats, tested through the public interface.
 
+mod management;
 mod packets;
 mod types;

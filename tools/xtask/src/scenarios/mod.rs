@@ -24,6 +24,7 @@ macro_rules! scenarios {
 
 mod harness;
 mod layouts;
+mod linux_mlx5_ib;
 mod linux_mlx5_roce;
 mod rdma_core_vfio;
 mod vfio_errors;
@@ -36,6 +37,7 @@ scenarios! {
     vfio_errors: "Each way that a host refuses VFIO is named, and the printed cure works",
     rdma_core_vfio: "rdma-core's own VFIO driver opens the ConnectX-5 model and registers memory",
     linux_mlx5_roce: "Linux's mlx5 drivers on Ethernet models: offloads, steering, and RoCE against rxe",
+    linux_mlx5_ib: "Linux's mlx5 drivers, OpenSM and IPoIB on two InfiniBand models and the switch",
 }
 
 impl Scenario {
