@@ -3,17 +3,16 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use hcakit::DeviceSpec;
-use hcakit::emu::{Fabric, LinkType, Report, Spec};
-use hcakit_model_core::{InfinibandSwitch, SubnetManager};
+use hcakit::emu::{Fabric, InfinibandSwitch, LinkType, Report, Spec, SubnetManager};
 use hcakit_model_server::Server;
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::output::{Output, WrongCall};
+use crate::output::{Output, wrong_call};
 
 #[derive(Debug, Args)]
 pub struct Arguments {
@@ -47,7 +46,7 @@ pub fn run(Arguments { dir, sm, specs }: &Arguments, output: &Output) -> Result<
     output.mark_emulated();
     let link = specs[0].model.link;
     if specs.iter().any(|spec| spec.model.link != link) {
-        bail!(WrongCall("the adapters share one switch, so give them all the same link=".into()));
+        wrong_call!("the adapters share one switch, so give them all the same link=");
     }
     // From the first socket on, a signal must lead to its removal.
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
@@ -69,7 +68,7 @@ pub fn run(Arguments { dir, sm, specs }: &Arguments, output: &Output) -> Result<
         servers.push((Server::start(spec.plug(&fabric)?, &socket)?, socket.clone()));
         output.line(format_args!("emulated adapter {index} at {}", socket.display()));
     }
-    output.note("ready; Ctrl-C stops");
+    output.announce("ready; Ctrl-C stops");
     signals.forever().next();
 
     let mut adapters = Vec::new();

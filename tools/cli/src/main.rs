@@ -1,42 +1,91 @@
 //! The hcakit program.
 
+mod device;
 mod emulate;
+mod info;
+mod list;
 mod output;
+mod pattern;
+mod perf;
+mod selftest;
 
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{ArgAction, Parser, Subcommand};
 use tracing::Level;
 
-use crate::output::Output;
+use crate::device::Selection;
+use crate::output::{Output, wrong_call};
 
-/// Drives RDMA adapters from userspace, through VFIO.
+const EXAMPLES: &str = "\
+Examples:
+  hcakit selftest -d 3b:00.0
+  hcakit perf send-lat -d emu:mlx5
+  hcakit perf write-bw -d emu:mlx5,loss=0.01 -a -n 20 --verify
+
+The exit code is 0 for success, 1 for a failure and 2 for a wrong call.";
+
+/// Drives RDMA adapters from userspace, through VFIO
 #[derive(Debug, Parser)]
-#[command(name = "hcakit", version)]
+#[command(name = "hcakit", version, after_help = EXAMPLES)]
 struct Call {
     #[command(subcommand)]
     command: Command,
     /// Print the report as JSON
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = 100)]
     json: bool,
-    /// Say what happens; twice, also trace each firmware command
-    #[arg(short, long, global = true, action = ArgAction::Count)]
+    /// Log events; -vv also traces each firmware command
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
     verbose: u8,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// List this host's adapters, without opening any
+    List,
+    /// Open an adapter, and show what it is and can do
+    Info,
+    /// Bring an adapter up, and verify loopback traffic that needs no cable
+    Selftest,
+    /// Measure latency or bandwidth
+    Perf(perf::Arguments),
     /// Serve emulated adapters to QEMU over vfio-user, until interrupted
     Emulate(emulate::Arguments),
 }
 
 fn main() -> ExitCode {
-    let call = Call::parse();
-    let level = [Level::WARN, Level::DEBUG, Level::TRACE][usize::from(call.verbose.min(2))];
-    tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
-    let output = Output::new(call.json);
-    let outcome = match &call.command {
-        Command::Emulate(arguments) => emulate::run(arguments, &output),
+    let call = match Call::try_parse() {
+        Ok(call) => call,
+        Err(error) if error.use_stderr() => {
+            let json = std::env::args_os().any(|argument| argument == "--json");
+            return Output::new(json).refuse(&error);
+        }
+        Err(help) => help.exit(),
     };
+    tracing_subscriber::fmt()
+        .with_max_level([Level::WARN, Level::DEBUG, Level::TRACE][usize::from(call.verbose.min(2))])
+        .with_timer(tracing_subscriber::fmt::time::uptime())
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .init();
+    let output = Output::new(call.json);
+    let outcome = run(&call, &output);
     output.finish(outcome)
+}
+
+fn run(Call { command, selection, .. }: &Call, output: &Output) -> Result<()> {
+    match command {
+        Command::List | Command::Emulate(_) if selection.names_a_device() => {
+            wrong_call!("this command opens no adapter, so leave -d out")
+        }
+        Command::List => list::run(&selection.sysfs(), output),
+        Command::Info => info::run(selection, output),
+        Command::Selftest => selftest::run(selection, output),
+        Command::Perf(arguments) => perf::run(arguments, selection, output),
+        Command::Emulate(arguments) => emulate::run(arguments, output),
+    }
 }

@@ -1,0 +1,110 @@
+//! `hcakit perf`: latency and bandwidth between a client and a server.
+//!
+//! Each size is a [`Plan`](plan::Plan), for which both ends make fresh queues. Neither end ever
+//! blocks, so one thread can drive both.
+
+mod arguments;
+mod channel;
+mod client;
+mod end;
+mod lane;
+mod peer;
+mod plan;
+mod plot;
+mod report;
+mod server;
+
+use std::io::{self, IsTerminal};
+use std::net::TcpListener;
+
+use anyhow::{Context, Result, anyhow};
+use hcakit::DeviceSpec;
+
+pub use self::arguments::Arguments;
+use self::channel::{Channel, Message};
+use self::peer::Peer;
+use self::plan::Plan;
+use self::report::Reporter;
+use crate::device::{Choice, Device, Selection, TIME_TO_LINK};
+use crate::output::{Output, wrong_call};
+
+pub fn run(arguments: &Arguments, selection: &Selection, output: &Output) -> Result<()> {
+    let choice = selection.choose(&format!("perf {}", arguments.test), output)?;
+    let is_split = arguments.listen || arguments.server.is_some();
+    if is_split && matches!(&choice.spec, DeviceSpec::Emulated(spec) if spec.link.wire.is_none()) {
+        wrong_call!(
+            "emulated adapters in two processes need a switch to meet on: run `hcakit emulate \
+             --dir DIR mlx5`, and give both ends -d emu:mlx5,wire=DIR/wire.sock"
+        );
+    }
+    match arguments.server.as_deref() {
+        address if arguments.listen => {
+            listen(address.unwrap_or("0.0.0.0"), arguments, &choice, output)
+        }
+        Some(server) => connect(server, arguments, &choice, output),
+        None => alone(arguments, &choice, output),
+    }
+}
+
+fn alone(arguments: &Arguments, choice: &Choice, output: &Output) -> Result<()> {
+    let device = choice.open(output)?;
+    let plans = arguments.plans(&device.adapter)?;
+    let twin = choice.twin().map(|twin| twin.open(output)).transpose()?;
+    let ends = if let Some(twin) = &twin {
+        device.adapter.wait_for_port(TIME_TO_LINK)?;
+        twin.adapter.wait_for_port(TIME_TO_LINK)?;
+        format!("from {} to a second one, through a switch", device.title())
+    } else {
+        device.wait_for_loopback()?;
+        format!("on {}, in loopback", device.title())
+    };
+    let (other, shares_adapter) = (twin.as_ref().unwrap_or(&device), twin.is_none());
+    let peer = Peer::Local { device: other, shares_adapter, server: None };
+    measure(arguments, &device, &plans, peer, Reporter::new(output, ends))?;
+    twin.map_or(Ok(()), Device::close).and(device.close())
+}
+
+fn connect(server: &str, arguments: &Arguments, choice: &Choice, output: &Output) -> Result<()> {
+    let addresses = channel::resolve(server, arguments.port)?;
+    let device = choice.open(output)?;
+    let plans = arguments.plans(&device.adapter)?;
+    device.adapter.wait_for_port(TIME_TO_LINK)?;
+    let mut channel = Channel::connect(&addresses).map_err(|cause| {
+        let test = arguments.test;
+        anyhow!("cannot reach {addresses:?}: {cause}; start `hcakit perf {test} --listen` there")
+    })?;
+    let reporter = Reporter::new(output, format!("from {} to {}", device.title(), channel.peer));
+    let outcome = measure(arguments, &device, &plans, Peer::Remote(&mut channel), reporter)
+        .and_then(|()| channel.send(&Message::Goodbye));
+    channel.conclude(outcome)?;
+    device.close()
+}
+
+fn listen(address: &str, arguments: &Arguments, choice: &Choice, output: &Output) -> Result<()> {
+    let addresses = channel::resolve(address, arguments.port)?;
+    let listener = TcpListener::bind(&*addresses).with_context(|| {
+        format!("cannot listen at {addresses:?}, so choose another address or -p")
+    })?;
+    let device = choice.open(output)?;
+    device.adapter.wait_for_port(TIME_TO_LINK)?;
+    output.announce(format_args!("waiting for a client at {}", listener.local_addr()?));
+    let mut channel = Channel::accept(listener)?;
+    let mut reporter =
+        Reporter::new(output, format!("from {} to {}", channel.peer, device.title()));
+    let outcome = server::serve(&device, arguments.test, &mut channel, &mut reporter);
+    // Whatever is wrong with the client's options, this end was called rightly.
+    channel.conclude(outcome).map_err(|error| anyhow!("{error:#}"))?;
+    device.close()
+}
+
+fn measure(
+    arguments: &Arguments,
+    device: &Device,
+    plans: &[Plan],
+    mut peer: Peer<'_>,
+    reporter: Reporter<'_>,
+) -> Result<()> {
+    let plots = arguments.plot || plans.len() == 1 && io::stdout().is_terminal();
+    let mut reporter = reporter.for_client(plans.len(), plots)?;
+    plans.iter().try_for_each(|&plan| client::run(device, plan, &mut peer, &mut reporter))
+}
