@@ -26,9 +26,6 @@ pub struct Config {
     /// Whether management requests from the wire go to QP0 and QP1, for the driver to relay through
     /// `MAD_IFC`. Otherwise, and on a virtual function, firmware answers them by itself.
     pub relays_management: bool,
-    /// Whether the capabilities offer BlueFlame at all. If they do, Linux tests it and warns when
-    /// it fails, which it must under QEMU, where every store arrives in pieces of 8 bytes.
-    pub advertise_blueflame: bool,
     /// The fraction of payloads in which one byte is flipped on the way to memory, after the CRC
     /// has been checked. Only an application that verifies its data can tell.
     pub corrupt: f64,
@@ -47,7 +44,6 @@ impl Default for Config {
             blueflame: true,
             ib_virt: true,
             relays_management: false,
-            advertise_blueflame: true,
             corrupt: 0.0,
             seed: 0,
         }

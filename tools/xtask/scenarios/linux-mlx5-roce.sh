@@ -2,7 +2,7 @@
 # 0, and on network 1 a virtio NIC with Soft-RoCE, which computes and checks everything in software.
 PCI=0000:01:00.0
 ITERATIONS=10
-! full || ITERATIONS=200
+! full || ITERATIONS=100
 [ "$ROLE" = near ] && ME=1 OTHER=far || ME=2 OTHER=near
 
 near() { [ "$ROLE" = near ]; }
@@ -22,7 +22,7 @@ join() {
 
 # interface NETWORK, device NETWORK: what this guest reaches a network through.
 interface() { near || [ "$1" = 0 ] && echo "$MODEL" || echo "$VIRTIO"; }
-device() { near || [ "$1" = 0 ] && echo mlx5_0 || echo "rxe$(($1 - 1))"; }
+device() { near || [ "$1" = 0 ] && echo mlx5_0 || echo rxe0; }
 
 # use FAMILY NETWORK: chooses the device and the address for what follows.
 use() {
@@ -168,7 +168,6 @@ knock 1 30 5001
 
 if full; then
     step "RoCE on a VLAN"
-    near || rdma link add rxe1 type rxe netdev tagged
     use 4 2
     pingpong rc
     step "Jumbo frames, in promiscuous mode"

@@ -150,7 +150,7 @@ fn general(config: &Config) -> CmdHcaCap {
         .with_uar_4k(config.uar_4k)
         .with_log_uar_page_sz(4)
         .with_num_of_uars_per_page(1)
-        .with_bf(config.advertise_blueflame)
+        .with_bf(true)
         .with_log_bf_reg_size(uar::LOG_SEND_REGISTER_PAIR)
         // Domains and keys
         .with_log_max_pd(objects::LOG_MAX_PDS)
