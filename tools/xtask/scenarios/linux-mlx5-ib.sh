@@ -15,8 +15,7 @@ start_opensm() {
     wait_for 10 in_state ACTIVE
 }
 
-un# load STATE: the ports get this far with no subnet manager but the switch's own.
-load() {
+unload() {
     # Asked politely, OpenSM takes ten seconds to leave.
     kill -KILL $opensm
     wait $opensm || true
