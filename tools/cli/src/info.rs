@@ -67,7 +67,7 @@ fn show_adapter(info: &AdapterInfo, output: &Output) {
     show("completion entries", &limits.completion_entries);
     show(
         "message",
-        &format!("{:.0}, in {} parts", HumanBytes(limits.message_bytes.into()), limits.parts),
+        &format!("{}, in {} parts", HumanBytes(limits.message_bytes.into()), limits.parts),
     );
     show(
         "inline data",

@@ -34,6 +34,8 @@ pub fn run(
     let mtu = end.connect(&offer)?;
     reporter.begin(&plan, mtu, &offer);
     let mut client = Client::new(end)?;
+    peer.keep_in_touch()?;
+    tracing::debug!("measuring {plan:?}");
     let measurement = client.measure(peer, reporter)?;
     let tally = peer.finish(&measurement)?;
     reporter.result(&plan, &measurement, tally);

@@ -100,8 +100,8 @@ fn report_blueflame(choice: &Choice, tested: Push, output: &Output) {
     };
     let answer = if choice.options.blueflame { Ok(tested) } else { probe() };
     let words = match &answer {
-        Ok(push) if choice.options.blueflame => format!("this test ran with {push}"),
-        Ok(push) => format!("--blueflame would give {push}"),
+        Ok(push) if choice.options.blueflame => format!("as tested: {push}"),
+        Ok(push) => format!("with --blueflame: {push}"),
         Err(error) => format!("the probe failed: {error:#}"),
     };
     output.line(format_args!("note  {:<23}{words}", "BlueFlame"));

@@ -1,0 +1,8 @@
+//! The hcakit program, as its users call it.
+
+mod adapters;
+mod calls;
+mod emulate;
+mod perf;
+mod program;
+mod split;
