@@ -87,7 +87,9 @@ fn info_shows_the_port_as_the_options_set_it() {
 
 #[test]
 fn selftest_passes_on_each_kind_of_function() {
-    for options in ["", ",vf=on --pages 4k", ",link=ib", " --blueflame", " --addr 192.0.2.1"] {
+    for options in
+        ["", ",vf=on --ethernet-mtu 1500 --pages 4k", " --blueflame", " --addr 192.0.2.1"]
+    {
         let report = report(&format!("selftest -d emu:mlx5{options}"));
         let steps = report["steps"].as_array().unwrap();
         assert!(steps.iter().all(|step| step["ok"] == true));

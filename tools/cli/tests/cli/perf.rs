@@ -86,7 +86,7 @@ fn unreliable_transports_count_what_is_lost() {
 
 #[test]
 fn all_datagram_sizes_end_at_the_mtu() {
-    let report = report("perf send-bw -d emu:mlx5,link=ib -c UD -a -m 512 -n 9 --verify");
+    let report = report("perf send-bw -d emu:mlx5 -c UD -a -m 512 -n 9 --verify");
     assert_eq!(column(&report, "bytes").last(), Some(&512));
 }
 

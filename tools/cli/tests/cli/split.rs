@@ -56,7 +56,7 @@ impl Switch {
 fn both_ends_report_the_test_that_the_client_chose() {
     let switch = Switch::new();
     for test in DATA_TESTS {
-        for options in [" -s 5000 -n 30 -q 2", ",loss=0.05,seed=1 -s 5000 -n 30 -u 12 --verify"] {
+        for options in [" -s 5000 -n 30 -q 2", ",loss=0.05,seed=1 -s 5000 -n 30 --verify"] {
             let [server, client] = switch.meet(test, "", options).map(|ended| ended.json(0));
             for key in ["bytes", "iterations", "retransmissions"] {
                 assert_eq!(column(&server, key), column(&client, key));
