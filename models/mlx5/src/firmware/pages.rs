@@ -42,8 +42,10 @@ pub(crate) struct Pages {
     owed: usize,
     /// How many of those the driver has not been told of, for want of an event queue.
     untold: usize,
-    /// The driver has been asked to take pages back, and has not yet come for them.
-    offered: bool,
+    /// How many pages a running function is willing to give back.
+    offered: usize,
+    /// The driver has been asked to take pages back, and has not yet come for any.
+    offer_open: bool,
     /// The driver has said that it has no memory, and the waiting command has yet to fail.
     denied: bool,
     replies: u32,
@@ -58,7 +60,8 @@ impl Pages {
 
     /// Drops the requests that have not been answered.
     pub(super) fn forget_requests(&mut self) {
-        (self.owed, self.untold, self.offered, self.denied) = (0, 0, false, false);
+        (self.owed, self.untold, self.offered) = (0, 0, 0);
+        (self.offer_open, self.denied) = (false, false);
     }
 
     fn accept(&mut self, context: &Context, pages: &[u64]) -> Outcome {
@@ -146,7 +149,8 @@ impl ConnectX5 {
     }
 
     pub(crate) fn offer_pages(&mut self, context: &Context, count: usize) {
-        self.pages.offered = self.tell_driver(context, (count as i32).wrapping_neg());
+        self.pages.offered = count;
+        self.pages.offer_open = self.tell_driver(context, (count as i32).wrapping_neg());
     }
 
     fn tell_driver(&mut self, context: &Context, pages: i32) -> bool {
@@ -160,7 +164,8 @@ impl ConnectX5 {
         if self.pages.untold > 0 && self.tell_driver(context, self.pages.untold as i32) {
             self.pages.untold = 0;
         }
-        let settled = self.phase == Phase::Running && self.pages.owed == 0 && !self.pages.offered;
+        let settled =
+            self.phase == Phase::Running && self.pages.owed == 0 && !self.pages.offer_open;
         if let Some(spare) = self.spare_pages(0).filter(|spare| settled && *spare > REFILL) {
             self.offer_pages(context, spare - RESERVE);
         }
@@ -200,7 +205,9 @@ impl ConnectX5 {
         most: usize,
     ) -> Outcome {
         let mut count = most.min(DRIB).min(self.spare_pages(0).unwrap_or(0));
-        if self.phase != Phase::Running {
+        if self.phase == Phase::Running {
+            count = count.min(self.pages.offered);
+        } else {
             self.pages.replies += 1;
             if self.pages.replies % EMPTY_EVERY == 2 {
                 count = 0;
@@ -208,7 +215,7 @@ impl ConnectX5 {
         }
         let (list, _) = command.room(ManagePagesOut::SIZE, most.saturating_mul(8))?.as_chunks_mut();
         let pages = &mut self.pages;
-        pages.offered = false;
+        (pages.offered, pages.offer_open) = (pages.offered.saturating_sub(count), false);
         for entry in &mut list[..count] {
             // Pages leave in no order that a driver could count on.
             pages.cursor = (pages.cursor + 97) % pages.held.len();

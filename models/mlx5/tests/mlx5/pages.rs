@@ -71,7 +71,18 @@ fn a_running_function_keeps_the_pages_that_it_uses() {
     driver.model(|model, context| model.request_pages(context, -20));
     driver.serve_pages();
     assert_eq!(driver.requests, [30, -20]);
-    assert_eq!(driver.reclaim(100), 10);
+    assert_eq!(driver.reclaim(100), 0, "no more were offered");
+}
+
+#[test]
+fn a_driver_that_takes_all_that_it_can_is_not_asked_for_it_again_at_once() {
+    let mut host = Host::new();
+    while host.reclaim(4096) > 0 {}
+    host.requests.clear();
+    for _ in 0..100 {
+        host.new_qp(ServiceType::Rc);
+    }
+    assert_eq!(host.requests, []);
 }
 
 #[test]
