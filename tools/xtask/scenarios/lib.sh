@@ -43,6 +43,16 @@ says() {
     done
 }
 
+# cure: runs the commands that the last `expect` printed, as their reader would. They are its
+# indented lines, and those in backquotes after "run" or "with". Their user is `nobody`.
+cure() {
+    local commands
+    commands=$(sed -nE 's/^  //p; s/.*(run|with) `([^`]*sudo [^`]*)`.*/\2/p' <<<"$output")
+    [ -n "$commands" ] || fail "the output gives no command"
+    USER=nobody eval "$commands"
+}
+sudo() { "$@"; }
+
 # announce NAME, await NAME [SECONDS]: a meeting point for two guests, or a guest and the host.
 announce() { touch "/share/$1"; }
 await() { wait_for "${2:-60}" test -e "/share/$1"; }

@@ -1,16 +1,6 @@
 edu=0000:01:01.0 sibling=0000:01:02.0
 probe=(vfio_probe $edu copy auto 4)
 
-sudo() { "$@"; }
-
-# Runs the commands in the last error, as its reader would: indented lines, and "run `...`".
-cure() {
-    local commands
-    commands=$(sed -nE 's/^  //p; s/.*(run|with) `([^`]*sudo [^`]*)`.*/\2/p' <<<"$output")
-    [ -n "$commands" ] || fail "the error gives no command"
-    USER=nobody eval "$commands"
-}
-
 case $HOST in
 no-iommu)
     expect 1 "${probe[@]}"

@@ -58,6 +58,19 @@ impl Emulator {
         self.stopped = true;
         self.process.stop()
     }
+
+    /// As [`stop`](Self::stop), but a reset may have taken firmware pages, as after a kill.
+    pub fn stop_after_reset(mut self) -> Result<String> {
+        self.stopped = true;
+        self.process.stop().or_else(|error| {
+            let report = self.process.output();
+            let mut verdicts =
+                report.lines().filter(|line| line.contains("firmware pages not")).peekable();
+            let blameless =
+                verdicts.peek().is_some() && verdicts.all(|line| line.contains(": 0 violations"));
+            if blameless { Ok(report) } else { Err(error) }
+        })
+    }
 }
 
 impl Drop for Emulator {

@@ -27,6 +27,7 @@ mod layouts;
 mod linux_mlx5_ib;
 mod linux_mlx5_roce;
 mod rdma_core_vfio;
+mod vfio;
 mod vfio_errors;
 mod vfio_kernel;
 
@@ -38,6 +39,7 @@ scenarios! {
     rdma_core_vfio: "rdma-core's own VFIO driver opens the ConnectX-5 model and registers memory",
     linux_mlx5_roce: "Linux's mlx5 drivers on Ethernet models: offloads, steering, and RoCE against rxe",
     linux_mlx5_ib: "Linux's mlx5 drivers, OpenSM and IPoIB on two InfiniBand models and the switch",
+    vfio: "Our driver on the mlx5 model, through vfio-pci: as root, as a user, and after a kill",
 }
 
 impl Scenario {
