@@ -109,32 +109,44 @@ impl App {
     #[inline(always)]
     fn post<const OP: u8, const N: u64>(&mut self, first: u64, signal_every: u64) {
         #[inline(always)]
-        fn one<const OP: u8>(to: &mut impl Post, buf: Buf, at: Remote, request: Request) {
-            check(
-                if OP == READ { to.read(buf, at, request) } else { to.write(buf, at, request) }
-                    .is_ok(),
-            );
+        fn buffer<const OP: u8>(to: &mut impl Post, buf: Buf, at: Remote, request: Request) {
+            let posted =
+                if OP == READ { to.read(buf, at, request) } else { to.write(buf, at, request) };
+            check(posted.is_ok());
+        }
+        #[inline(always)]
+        fn inline<const OP: u8>(to: &mut impl Post, data: &[u8], at: Remote, request: Request) {
+            let data = Inline(data);
+            let posted = if OP == INLINE_SEND {
+                to.send(data, request)
+            } else {
+                to.write(data, at, request)
+            };
+            check(posted.is_ok());
         }
         let (remote, len, payloads) = (self.remote, self.len, &self.payloads.0);
         let at = |index: u64| remote.offset(index * MESSAGE as u64);
-        if OP == INLINE_WRITE || OP == INLINE_SEND {
-            let mut batch = self.send.batch();
-            for index in first..first + N {
-                let data = Inline(&payloads[index as usize % 32][..len]);
-                let request = request(index, signal_every);
-                let posted = match OP {
-                    INLINE_WRITE => batch.write(data, at(index), request),
-                    _ => batch.send(data, request),
-                };
-                check(posted.is_ok());
+        let data = |index: u64| &payloads[index as usize % 32][..len];
+        let request = |index| request(index, signal_every);
+        match (OP, N) {
+            (INLINE_WRITE | INLINE_SEND, 1) => {
+                inline::<OP>(&mut self.send, data(first), at(first), request(first));
             }
-        } else if N == 1 {
-            let buf = self.tally.pool.take().expect("the pool has a buffer for each operation");
-            one::<OP>(&mut self.send, buf, at(first), request(first, signal_every));
-        } else {
-            let mut batch = self.send.batch();
-            for (buf, index) in self.tally.pool.take_many(N as usize).zip(first..) {
-                one::<OP>(&mut batch, buf, at(index), request(index, signal_every));
+            (INLINE_WRITE | INLINE_SEND, _) => {
+                let mut batch = self.send.batch();
+                for index in first..first + N {
+                    inline::<OP>(&mut batch, data(index), at(index), request(index));
+                }
+            }
+            (_, 1) => {
+                let buf = self.tally.pool.take().expect("the pool has a buffer for each operation");
+                buffer::<OP>(&mut self.send, buf, at(first), request(first));
+            }
+            _ => {
+                let mut batch = self.send.batch();
+                for (buf, index) in self.tally.pool.take_many(N as usize).zip(first..) {
+                    buffer::<OP>(&mut batch, buf, at(index), request(index));
+                }
             }
         }
     }

@@ -82,8 +82,18 @@ pub struct Run {
 impl Run {
     pub fn new(adapter: &Adapter, case: Case) -> Result<Self> {
         let domain = adapter.domain()?;
-        let (send_cq, receive_cq) =
-            (adapter.completion_queue(2047)?, adapter.completion_queue(511)?);
+        let (send_cq, receive_cq) = (
+            adapter.completion_queue(if case.scenario == Scenario::Datagram {
+                1536
+            } else {
+                512
+            })?,
+            adapter.completion_queue(if case.scenario == Scenario::SharedReceive {
+                511
+            } else {
+                OPS as u32
+            })?,
+        );
         let (sends, receives) = (send_cq.handle(), receive_cq.handle());
         let shared = (case.scenario == Scenario::SharedReceive)
             .then(|| domain.shared_queue(receives, OPS as u32, 1))

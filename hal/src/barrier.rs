@@ -38,3 +38,15 @@ pub fn consume() {
 pub fn before_weak_store() {
     barrier!(x86_64: "sfence", aarch64: "dsb st");
 }
+
+/// Starts to fetch the cache line at `address`, which need not be valid. It orders nothing.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+}

@@ -146,6 +146,10 @@ pub enum Why {
 /// The memory that `parts` names must be safe for the adapter to use until what `hold` returns is
 /// released, and every method must answer the same each time.
 pub unsafe trait Payload: Sized {
+    /// Whether `hold` can give any buffer.
+    #[doc(hidden)]
+    const HOLDS: bool = false;
+
     /// The bytes to copy into the request, in place of parts.
     #[doc(hidden)]
     #[inline(always)]
@@ -198,6 +202,8 @@ unsafe impl Payload for Inline<'_> {
 
 // SAFETY: the buffer is out of its owner's reach while it is held.
 unsafe impl Payload for Buf {
+    const HOLDS: bool = true;
+
     #[inline(always)]
     fn parts(&self) -> impl Iterator<Item = Sge> {
         (!self.is_empty()).then(|| self.contents()).into_iter()
@@ -239,9 +245,11 @@ unsafe impl Target for Span<'_> {
 }
 
 macro_rules! lists {
-    ($(impl[$($generics:tt)*] $list:ty, |$this:ident| $held:expr;)*) => {$(
+    ($(impl[$($generics:tt)*] $list:ty, $holds:literal, |$this:ident| $held:expr;)*) => {$(
         // SAFETY: each part is a payload, and is held as it would be alone.
         unsafe impl<$($generics)*> Payload for $list {
+            const HOLDS: bool = $holds;
+
             #[inline(always)]
             fn parts(&self) -> impl Iterator<Item = Sge> {
                 self.iter().flat_map(Payload::parts)
@@ -265,7 +273,7 @@ macro_rules! lists {
 }
 
 lists! {
-    impl[const N: usize] [Buf; N], |bufs| Held::list(bufs.into_iter());
-    impl[] Vec<Buf>, |bufs| Held::list(bufs.into_iter());
-    impl[] &[Span<'_>], |_spans| Held::NOTHING;
+    impl[const N: usize] [Buf; N], true, |bufs| Held::list(bufs.into_iter());
+    impl[] Vec<Buf>, true, |bufs| Held::list(bufs.into_iter());
+    impl[] &[Span<'_>], false, |_spans| Held::NOTHING;
 }

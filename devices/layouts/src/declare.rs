@@ -13,6 +13,7 @@ macro_rules! layout {
     ) => {
         $(#[$doc])*
         #[derive(Clone, Copy, PartialEq, Eq)]
+        #[repr(transparent)]
         pub struct $name(pub [u8; $bits / 8]);
 
         #[allow(clippy::int_plus_one, clippy::len_without_is_empty)]

@@ -26,6 +26,9 @@ fn span(offset: usize, width: usize) -> (std::ops::Range<usize>, usize) {
 
 #[inline(always)]
 fn load(bytes: &[u8]) -> u64 {
+    if let Ok(word) = bytes.try_into() {
+        return u32::from_be_bytes(word).into();
+    }
     let mut word = [0; 8];
     word[8 - bytes.len()..].copy_from_slice(bytes);
     u64::from_be_bytes(word)

@@ -155,7 +155,8 @@ impl Capabilities {
             parts: 30
                 .min(self.send_segments().saturating_sub(4))
                 .min(receive_parts.saturating_sub(1)),
-            completion_entries: power(general.log_max_cq_sz(), 1 << 22) - 1,
+            completion_entries: power(general.log_max_cq_sz(), 1 << 22)
+                .saturating_sub(crate::CompletionRing::SPARE),
             message_bytes: power(general.log_max_msg(), 1 << 30),
             read_depth: power(log_reads, 128) as u8,
         }

@@ -14,8 +14,7 @@ use crate::rings::RingMemory;
 use crate::{CompletionRing, Hca};
 
 pub(crate) fn create(hca: &Arc<Hca>, completions: u32) -> Result<(CompletionRing, CqHandle)> {
-    // The adapter takes a ring with every entry in use for one that has overflowed.
-    let entries = (completions + 1).next_power_of_two();
+    let entries = (completions + CompletionRing::SPARE).next_power_of_two();
     let memory = Arc::new(RingMemory::new(&hca.firmware.space, entries as usize * Cqe::SIZE)?);
     let unwritten = Cqe::ZERO.with_opcode(CqeOpcode::Invalid as u8).with_owner(true);
     for index in 0..entries as usize {
@@ -33,7 +32,7 @@ pub(crate) fn create(hca: &Arc<Hca>, completions: u32) -> Result<(CompletionRing
     let object = Object::create(hca, &command, Opcode::DestroyCq, memory.clone())?;
 
     let number = object.number;
-    let shared = CqShared::new(entries - 1, hca.firmware.clone());
+    let shared = CqShared::new(entries - CompletionRing::SPARE, hca.firmware.clone());
     let watch = hca.firmware.watch_cq(number, &shared);
     let ring = CompletionRing::new(memory, entries, number, hca.control_uar.clone())?;
     // SAFETY: both were made for this ring.

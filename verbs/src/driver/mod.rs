@@ -20,7 +20,6 @@ use std::time::Duration;
 use hcakit_dma::{DmaSpace, Iova};
 use parking_lot::Mutex;
 
-pub(crate) use self::receive_ledger::Arrival;
 pub use self::receive_ledger::{ReceiveLedger, ReceiveWindow, Vacancy};
 pub use self::record::Record;
 pub use self::rings::{CompletionRing, Cursor, Entry, Fault, Operation, ReceiveRing, SendRing};

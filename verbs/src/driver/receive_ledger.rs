@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Alone, Held, QpNotes, Record};
-use crate::memory::{Contents, Slot};
-use crate::{Buf, Freed, Qpn};
+use crate::memory::Slot;
+use crate::{Freed, Handler, Received};
 
 /// A slot's note: it holds one buffer, which the handler gets.
 const SINGLE: usize = 1;
@@ -146,19 +146,10 @@ impl fmt::Debug for Vacancy<'_> {
     }
 }
 
-/// Where a message has landed.
-pub(crate) enum Arrival<'a> {
-    Single(Buf),
-    /// The buffer is still its slot's. Call [`ReceiveSeat::lend_again`] after use.
-    Lent(ManuallyDrop<Buf>),
-    List(Freed<'a>),
-}
-
 /// The poller's side of a ledger. The seats of a shared ring are all in one completion queue.
 #[derive(Debug)]
 pub(crate) struct ReceiveSeat {
-    pub qp: Qpn,
-    mask: u16,
+    mask: usize,
     /// The bits of a counter that must follow the one before: none in a shared ring.
     ordered: u16,
     slots: *const Slot,
@@ -174,10 +165,10 @@ pub(crate) struct ReceiveSeat {
 unsafe impl Send for ReceiveSeat {}
 
 impl ReceiveSeat {
-    pub fn new(qp: Qpn, ledger: Arc<ReceiveLedger>, owner: bool, notes: Arc<QpNotes>) -> Self {
-        let mask = (ledger.slots.len() - 1) as u16;
-        let ordered = if ledger.shared { 0 } else { mask };
-        Self { qp, mask, ordered, slots: ledger.slots.as_ptr(), ledger, owner, sweep: 0, notes }
+    pub fn new(ledger: Arc<ReceiveLedger>, owner: bool, notes: Arc<QpNotes>) -> Self {
+        let mask = ledger.slots.len() - 1;
+        let ordered = if ledger.shared { 0 } else { mask as u16 };
+        Self { mask, ordered, slots: ledger.slots.as_ptr(), ledger, owner, sweep: 0, notes }
     }
 
     pub fn notes(&self) -> Arc<QpNotes> {
@@ -187,7 +178,7 @@ impl ReceiveSeat {
     #[inline(always)]
     fn slot(&self, counter: u16) -> &Slot {
         // SAFETY: the mask keeps the index inside the slots.
-        unsafe { &*self.slots.add(usize::from(counter & self.mask)) }
+        unsafe { &*self.slots.add(usize::from(counter) & self.mask) }
     }
 
     #[inline(always)]
@@ -195,50 +186,64 @@ impl ReceiveSeat {
         self.ledger.done.0.load(Ordering::Relaxed)
     }
 
-    /// Completes the receive at `counter` with `len` bytes, and gives its tag. It is `None` if that
-    /// receive is not due or is too short.
+    /// Gives `handler` the receive at `counter`, filled to `len`, once `accept` has run. It is false, and does
+    /// neither, if that receive is not due or is too short.
     ///
     /// # Safety
     ///
     /// The adapter must be done with the receive.
     #[inline(always)]
-    pub unsafe fn complete<'a>(&mut self, counter: u16, len: u32) -> Option<(u64, Arrival<'a>)> {
-        let (slot, done) = (self.slot(counter), self.done());
-        let contents = slot.contents();
-        if (counter ^ done as u16) & self.ordered != 0 {
-            return None;
-        }
-        let tag = slot.tag();
-        // SAFETY: the note says what the slot holds, and only this completion queue empties it.
-        let arrival = unsafe {
-            if contents.note() & SINGLE != 0 {
-                let buf = sized(contents, SINGLE, len)?;
-                slot.clear();
-                Arrival::Single(ManuallyDrop::into_inner(buf))
-            } else if contents.note() & LENT != 0 {
-                Arrival::Lent(sized(contents, LENT, len)?)
-            } else if !contents.is_vacant() && contents.spread(len) {
-                slot.clear();
-                Arrival::List(contents.into_freed())
-            } else {
-                return None;
-            }
+    pub unsafe fn deliver(
+        &self,
+        counter: u16,
+        len: u32,
+        message: Received,
+        accept: impl FnOnce(),
+        handler: &mut impl Handler,
+    ) -> bool {
+        let (slot, ledger) = (self.slot(counter), &*self.ledger);
+        let (contents, done) = (slot.contents(), ledger.done.0.load(Ordering::Relaxed));
+        let message = Received { tag: slot.tag(), ..message };
+        let accept = || {
+            ledger.done.0.store(done + 1, Ordering::Release);
+            accept();
         };
-        self.ledger.done.0.store(done + 1, Ordering::Release);
-        Some((tag, arrival))
-    }
-
-    /// Gives the adapter back every lent buffer that has completed.
-    #[inline(always)]
-    pub fn lend_again(&self) {
-        let posted = (self.done() as u16).wrapping_add(self.mask).wrapping_add(1);
-        self.ledger.record.release(posted.into());
+        // SAFETY: the note says what the slot holds, and only this completion queue empties it.
+        unsafe {
+            if (counter ^ done as u16) & self.ordered != 0 {
+                std::hint::cold_path();
+                return false;
+            } else if contents.note() & SINGLE != 0 {
+                let Some(buf) = contents.single(SINGLE, len) else { return false };
+                slot.clear();
+                accept();
+                handler.received(message, ManuallyDrop::into_inner(buf));
+            } else if contents.note() & LENT != 0 {
+                let Some(data) = contents.peek(LENT, len) else { return false };
+                accept();
+                handler.lent(message, data);
+                let posted = self.done() as usize + self.mask + 1;
+                self.ledger.record.release(u32::from(posted as u16));
+            } else {
+                std::hint::cold_path();
+                if contents.is_vacant() || !contents.spread(len) {
+                    return false;
+                }
+                slot.clear();
+                accept();
+                handler.scattered(message, contents.into_freed());
+            }
+        }
+        true
     }
 
     /// The counter of a receive to flush, if this seat's ring has one.
     pub fn oldest(&mut self) -> Option<u16> {
-        let (from, span) =
-            if self.ledger.shared { (self.sweep, self.mask) } else { (self.done() as u16, 0) };
+        let (from, span) = if self.ledger.shared {
+            (self.sweep, self.mask as u16)
+        } else {
+            (self.done() as u16, 0)
+        };
         self.sweep = (0..=span)
             .map(|ahead| from.wrapping_add(ahead))
             .find(|&counter| self.owner && !self.slot(counter).contents().is_vacant())?;
@@ -263,16 +268,4 @@ impl ReceiveSeat {
         // SAFETY: the slot has been cleared, and the caller promises the rest.
         Some((tag, unsafe { contents.into_freed() }))
     }
-}
-
-/// A slot's lone buffer with its length set, unless `len` is more than it holds.
-///
-/// # Safety
-///
-/// As for [`Contents::single`].
-#[inline(always)]
-unsafe fn sized(contents: Contents, note: usize, len: u32) -> Option<ManuallyDrop<Buf>> {
-    // SAFETY: the caller's promise.
-    let mut buf = unsafe { contents.single(note) };
-    buf.try_len(len).then_some(buf)
 }

@@ -137,6 +137,8 @@ pub enum Entry {
         seat: u32,
         /// The receive's place in its ring.
         counter: u16,
+        /// The bytes that went into the receive's memory.
+        filled: u32,
         /// The message, but for its tag.
         message: Received,
     },

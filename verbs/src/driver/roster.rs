@@ -25,8 +25,8 @@ pub(super) enum Side {
 
 #[derive(Debug)]
 pub(super) enum Change {
-    Sends(u32, SendSeat),
-    Receives(u32, ReceiveSeat),
+    Sends(u32, Qpn, SendSeat),
+    Receives(u32, Qpn, ReceiveSeat),
     /// The adapter has forgotten the queue, whose last completions are in the ring.
     Retire(Side, u32),
 }
@@ -168,7 +168,7 @@ impl Attachment {
             number = (number + 1) % cells;
         }
         for (side, entries) in [(&mut sends, send_entries), (&mut receives, receive_entries)] {
-            side.seats.insert(number, entries);
+            side.seats.insert(number, Qpn::default(), entries);
             side.next = number + 1;
         }
         let place = |cq: &Arc<CqShared>| Place { cq: cq.clone(), seated: AtomicBool::new(false) };
@@ -186,7 +186,7 @@ impl Attachment {
     ///
     /// The ledger must be that queue pair's, and have no other seat.
     pub unsafe fn seat_sends(&self, qp: Qpn, ledger: Arc<SendLedger>) {
-        self.send.seat(Change::Sends(self.number, SendSeat::new(qp, ledger)));
+        self.send.seat(Change::Sends(self.number, qp, SendSeat::new(ledger)));
     }
 
     /// Tells the poller about a receive ring. `owner` is false for a queue pair on a shared one.
@@ -201,8 +201,8 @@ impl Attachment {
         owner: bool,
         notes: Arc<QpNotes>,
     ) {
-        let seat = ReceiveSeat::new(qp, ledger, owner, notes);
-        self.receive.seat(Change::Receives(self.number, seat));
+        let seat = ReceiveSeat::new(ledger, owner, notes);
+        self.receive.seat(Change::Receives(self.number, qp, seat));
     }
 }
 

@@ -39,12 +39,12 @@ impl Seats {
 
     #[inline(always)]
     pub fn sends(&mut self, seat: u32, qp: Qpn) -> Option<&mut SendSeat> {
-        self.sends.get_mut(seat).filter(|seat| seat.qp == qp)
+        self.sends.find(seat, qp)
     }
 
     #[inline(always)]
     pub fn receives(&mut self, seat: u32, qp: Qpn) -> Option<&mut ReceiveSeat> {
-        self.receives.get_mut(seat).filter(|seat| seat.qp == qp)
+        self.receives.find(seat, qp)
     }
 
     #[inline(always)]
@@ -102,8 +102,8 @@ impl Seats {
         let any = !changes.is_empty();
         for change in changes {
             match change {
-                Change::Sends(number, seat) => self.sends.insert(number, seat),
-                Change::Receives(number, seat) => self.receives.insert(number, seat),
+                Change::Sends(number, qp, seat) => self.sends.insert(number, qp, seat),
+                Change::Receives(number, qp, seat) => self.receives.insert(number, qp, seat),
                 Change::Retire(side, number) => self.retiring.push_back((side, number, consumed)),
             }
         }
@@ -147,10 +147,10 @@ impl Seats {
     unsafe fn flush<'a>(&mut self, side: Side, seat: u32, cause: Cause) -> Option<Step<'a>> {
         let (work, (qp, counter)) = match side {
             Side::Send => {
-                (Work::Other, self.sends.get_mut(seat).map(|own| (own.qp, own.oldest()))?)
+                (Work::Other, self.sends.occupant(seat).map(|(qp, own)| (qp, own.oldest()))?)
             }
             Side::Receive => {
-                (Work::Receive, self.receives.get_mut(seat).map(|own| (own.qp, own.oldest()))?)
+                (Work::Receive, self.receives.occupant(seat).map(|(qp, own)| (qp, own.oldest()))?)
             }
         };
         // SAFETY: the caller's promise.

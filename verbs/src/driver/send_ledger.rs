@@ -7,11 +7,11 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::{Alone, Held, QpNotes};
 use crate::memory::Slot;
-use crate::{Freed, Qpn, Request, Why};
+use crate::{Freed, Payload, Request, Why};
 
 /// The state that both sides of a send ring see. Dropping it releases the buffers still in it.
 pub struct SendLedger {
@@ -21,6 +21,8 @@ pub struct SendLedger {
     done: Alone<AtomicU64>,
     /// A request's slot is its first block's, and notes how many more blocks it has.
     slots: Box<[Slot]>,
+    /// Whether any request has held a buffer. Until then, a completion has no slots to empty.
+    holds: AtomicBool,
     notes: Arc<QpNotes>,
 }
 
@@ -47,6 +49,8 @@ impl fmt::Debug for SendLedger {
 pub struct SendWindow {
     /// A request that ends here or before neither wraps nor takes the last of the room.
     limit: u64,
+    /// The same for a request that holds buffers, but 0 until the ledger knows of one.
+    holding_limit: u64,
     /// The slots, moved back so that any position in this lap indexes them without a mask.
     slots: *const Slot,
     ledger: Arc<SendLedger>,
@@ -74,9 +78,10 @@ impl SendWindow {
         assert!(blocks.is_power_of_two() && blocks <= SendLedger::MAX_BLOCKS);
         assert!(largest <= blocks.min(SendLedger::MAX_REQUEST_BLOCKS));
         let slots = Slot::many(2 * blocks as usize);
-        let ledger = SendLedger { head: Alone::default(), done: Alone::default(), slots, notes };
+        let (head, done, holds) = Default::default();
+        let ledger = SendLedger { head, done, slots, holds, notes };
         let (slots, largest) = (std::ptr::null(), largest.into());
-        Self { limit: 0, slots, ledger: Arc::new(ledger), signalled: 0, largest }
+        Self { limit: 0, holding_limit: 0, slots, ledger: Arc::new(ledger), signalled: 0, largest }
     }
 
     /// The shared state.
@@ -97,8 +102,8 @@ impl SendWindow {
 
     /// Whether a request that ends at `end` can skip [`make_room`](Self::make_room).
     #[inline(always)]
-    pub fn is_clear(&self, end: u64) -> bool {
-        end <= self.limit
+    pub fn is_clear<P: Payload>(&self, end: u64) -> bool {
+        end <= if P::HOLDS { self.holding_limit } else { self.limit }
     }
 
     /// Looks at what has completed and moves on to the lap of `head`.
@@ -108,7 +113,7 @@ impl SendWindow {
     /// As for [`publish`](Self::publish), which this does first: a batch that is then forgotten
     /// must not fall back into the lap before.
     #[inline]
-    pub unsafe fn make_room(&mut self, head: u64, blocks: u64) -> Result<Room, Why> {
+    pub unsafe fn make_room<P: Payload>(&mut self, head: u64, blocks: u64) -> Result<Room, Why> {
         if !self.ledger.notes.ready_to_send.load(Ordering::Acquire) {
             return Err(Why::NotConnected);
         }
@@ -122,6 +127,12 @@ impl SendWindow {
         let lap = head & !(size - 1);
         self.slots = self.ledger.slots.as_ptr().wrapping_sub((lap & !size) as usize);
         self.limit = (done + size - self.largest).min(lap + size);
+        if P::HOLDS && self.holding_limit == 0 {
+            self.ledger.holds.store(true, Ordering::Relaxed);
+        }
+        if P::HOLDS || self.holding_limit != 0 {
+            self.holding_limit = self.limit;
+        }
         let must_signal = head + blocks + self.largest > done.max(self.signalled) + size;
         Ok(Room { lap, must_signal })
     }
@@ -156,11 +167,12 @@ impl SendWindow {
 /// The poller's side of a ledger. There is one for each.
 #[derive(Debug)]
 pub(crate) struct SendSeat {
-    pub qp: Qpn,
     /// One less than the number of slots.
-    mask: u32,
+    mask: usize,
     /// The ledger's head when it was last read, to spare the poster's cache line.
     seen: u64,
+    /// Whether any request before that has held a buffer.
+    holds: bool,
     slots: *const Slot,
     ledger: Arc<SendLedger>,
 }
@@ -169,9 +181,9 @@ pub(crate) struct SendSeat {
 unsafe impl Send for SendSeat {}
 
 impl SendSeat {
-    pub fn new(qp: Qpn, ledger: Arc<SendLedger>) -> Self {
-        let mask = ledger.slots.len() as u32 - 1;
-        Self { qp, mask, seen: 0, slots: ledger.slots.as_ptr(), ledger }
+    pub fn new(ledger: Arc<SendLedger>) -> Self {
+        let mask = ledger.slots.len() - 1;
+        Self { mask, seen: 0, holds: false, slots: ledger.slots.as_ptr(), ledger }
     }
 
     pub fn notes(&self) -> Arc<QpNotes> {
@@ -193,22 +205,34 @@ impl SendSeat {
     /// used again or dropped.
     #[inline(always)]
     pub unsafe fn complete<'a>(&mut self, counter: u16) -> Option<(u64, Freed<'a>)> {
-        let mask = u64::from(self.mask);
+        let (slots, mask, ledger) = (self.slots, self.mask, &*self.ledger);
         // SAFETY: the mask keeps the index inside the slots.
-        let slot = unsafe { &*self.slots.add((u64::from(counter) & mask) as usize) };
-        let done = self.ledger.done.0.load(Ordering::Relaxed);
-        let second_block = done + u64::from(counter.wrapping_sub(done as u16)) + 1;
-        let end = second_block + slot.contents().note() as u64;
+        let slot = unsafe { &*slots.add(usize::from(counter) & mask) };
+        let done = ledger.done.0.load(Ordering::Relaxed);
+        let start = done + u64::from(counter.wrapping_sub(done as u16));
+        let end = start + 1 + slot.contents().note() as u64;
         if end > self.seen {
-            self.seen = self.ledger.head.0.load(Ordering::Acquire);
+            self.seen = ledger.head.0.load(Ordering::Acquire);
+            self.holds = ledger.holds.load(Ordering::Relaxed);
             if end > self.seen {
+                std::hint::cold_path();
                 return None;
             }
         }
         let tag = slot.tag();
-        self.ledger.done.0.store(end, Ordering::Release);
+        ledger.done.0.store(end, Ordering::Release);
+        if !self.holds {
+            return Some((tag, Freed::NONE));
+        }
+        let ring = std::ptr::slice_from_raw_parts(slots, mask + 1);
         // SAFETY: the poster gets no further than a ring's length past `end`, which is short of
         // these slots' next turn.
-        Some((tag, unsafe { Freed::range(self.slots, mask, done, second_block) }))
+        Some((tag, unsafe {
+            Freed::range(
+                ring,
+                slots.add(done as usize & mask),
+                slots.add(usize::from(counter) & mask),
+            )
+        }))
     }
 }

@@ -106,16 +106,6 @@ impl Buf {
         Ok(())
     }
 
-    /// Sets the length if it fits.
-    #[inline(always)]
-    pub(crate) fn try_len(&mut self, len: u32) -> bool {
-        let fits = len <= self.desc().capacity;
-        if fits {
-            self.desc_mut().len = len;
-        }
-        fits
-    }
-
     /// Makes it a copy of `bytes`.
     #[inline(always)]
     pub fn copy_from(&mut self, bytes: &[u8]) -> Result<()> {
@@ -163,13 +153,13 @@ impl Drop for Buf {
     }
 }
 
-/// It takes the pointer by value, so that a `Buf` that may be dropped can stay in a register.
+/// It takes the pointer by value and cannot unwind, so that a `Buf` that may be dropped can stay in a register.
 ///
 /// # Safety
 ///
 /// The caller gives up `desc`, which it owns.
 #[inline(never)]
-unsafe fn send_home(desc: NonNull<Desc>) {
+unsafe extern "C" fn send_home(desc: NonNull<Desc>) {
     // SAFETY: the descriptor is ours until the exchange succeeds, and so is its share of the home.
     unsafe {
         let home = desc.as_ref().home;

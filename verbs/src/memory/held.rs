@@ -112,16 +112,47 @@ impl Contents {
         self.0.map_addr(|address| address & !NOTE)
     }
 
-    /// The slot's lone buffer. Unwrapping it is right only once the slot has been cleared.
+    /// The descriptor of the slot's lone buffer, if that holds `len` bytes.
+    #[inline(always)]
+    unsafe fn fitting(self, note: usize, len: u32) -> Option<NonNull<Desc>> {
+        // SAFETY: the word is a descriptor's address plus the note.
+        unsafe {
+            let desc = NonNull::new_unchecked(self.0.byte_sub(note));
+            if len > desc.as_ref().capacity {
+                std::hint::cold_path();
+                return None;
+            }
+            Some(desc)
+        }
+    }
+
+    /// The slot's lone buffer at the length `len`, if it holds that much. Unwrapping it is right
+    /// only once the slot has been cleared.
     ///
     /// # Safety
     ///
-    /// The slot must have been filled with a single `Buf` and `note`, and the caller must be the
-    /// only one that empties it.
+    /// The slot must have been filled with a single `Buf` and `note`, the adapter must be done with
+    /// it, and the caller must be the only one that empties the slot.
     #[inline(always)]
-    pub unsafe fn single(self, note: usize) -> ManuallyDrop<Buf> {
-        // SAFETY: the word is a descriptor's address plus the note.
-        ManuallyDrop::new(Buf(unsafe { NonNull::new_unchecked(self.0.wrapping_byte_sub(note)) }))
+    pub unsafe fn single(self, note: usize, len: u32) -> Option<ManuallyDrop<Buf>> {
+        // SAFETY: the caller's promise.
+        let mut buf = ManuallyDrop::new(Buf(unsafe { self.fitting(note, len) }?));
+        buf.desc_mut().len = len;
+        Some(buf)
+    }
+
+    /// The first `len` bytes of the slot's lone buffer, if it holds that many.
+    ///
+    /// # Safety
+    ///
+    /// As for `single`, for all of `'a`.
+    #[inline(always)]
+    pub unsafe fn peek<'a>(self, note: usize, len: u32) -> Option<&'a [u8]> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let data = self.fitting(note, len)?.as_ref().data;
+            Some(std::slice::from_raw_parts(data.as_ptr(), len as usize))
+        }
     }
 
     /// Gives each buffer of a list its share of `len` bytes. It is false if they do not fit.
@@ -145,7 +176,7 @@ impl Contents {
     /// The slot must not give these buffers out again, and the adapter must be done with them.
     #[inline(always)]
     pub unsafe fn into_freed<'a>(self) -> Freed<'a> {
-        Freed { list: self.first(), slots: ptr::null(), mask: 0, at: 0, end: 0, _of: PhantomData }
+        Freed { list: self.first(), at: ptr::null(), end: ptr::null(), _of: PhantomData }
     }
 }
 
@@ -153,25 +184,53 @@ impl Contents {
 ///
 /// Those that are not taken from it go back to their pools.
 pub struct Freed<'a> {
+    /// These come before the slots'.
     list: *mut Desc,
-    slots: *const Slot,
-    mask: u64,
-    at: u64,
-    end: u64,
+    at: *const Slot,
+    end: *const Slot,
     _of: PhantomData<&'a [Slot]>,
 }
 
-impl<'a> Freed<'a> {
-    /// The buffers in slots `at..end` of a ring.
+impl Freed<'_> {
+    pub(crate) const NONE: Self =
+        Self { list: ptr::null_mut(), at: ptr::null(), end: ptr::null(), _of: PhantomData };
+
+    /// The buffers in a ring's slots from `first` to `last`, going round its end if need be.
     ///
     /// # Safety
     ///
-    /// The ring must have `mask + 1` slots. For `'a`, nobody else may touch those in the range, and
-    /// the adapter must be done with their buffers.
+    /// Both must be in the ring. While the result lives, nobody else may touch the slots between
+    /// them, and the adapter must be done with their buffers.
     #[inline(always)]
-    pub(crate) unsafe fn range(slots: *const Slot, mask: u64, at: u64, end: u64) -> Self {
-        Self { list: ptr::null_mut(), slots, mask, at, end, _of: PhantomData }
+    pub(crate) unsafe fn range(ring: *const [Slot], first: *const Slot, last: *const Slot) -> Self {
+        let (list, at) = match first > last {
+            // SAFETY: the caller's promise.
+            true => (unsafe { link(first, ring.cast::<Slot>().add(ring.len())) }, ring.cast()),
+            false => (ptr::null_mut(), first),
+        };
+        Self { list, at, end: last.wrapping_add(1), _of: PhantomData }
     }
+}
+
+/// Empties slots into one list.
+///
+/// # Safety
+///
+/// As for [`Freed::range`].
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn link(at: *const Slot, end: *const Slot) -> *mut Desc {
+    let mut list: *mut Desc = ptr::null_mut();
+    let mut last_link = &raw mut list;
+    for buf in (Freed { list: ptr::null_mut(), at, end, _of: PhantomData }) {
+        let desc = buf.into_raw().as_ptr();
+        // SAFETY: the link is `list` or that of a descriptor in it.
+        unsafe {
+            last_link.write(desc);
+            last_link = &raw mut (*desc).next;
+        }
+    }
+    list
 }
 
 impl Iterator for Freed<'_> {
@@ -179,21 +238,25 @@ impl Iterator for Freed<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Buf> {
-        while self.list.is_null() {
+        let mut first = mem::take(&mut self.list);
+        if !first.is_null() {
+            std::hint::cold_path();
+        }
+        while first.is_null() {
             if self.at == self.end {
                 return None;
             }
-            // SAFETY: the mask keeps the index inside the ring.
-            let slot = unsafe { &*self.slots.add((self.at & self.mask) as usize) };
-            self.at += 1;
-            self.list = slot.contents().first();
-            if !self.list.is_null() {
+            // SAFETY: it is before the end of the range.
+            let slot = unsafe { &*self.at };
+            self.at = self.at.wrapping_add(1);
+            first = slot.contents().first();
+            if !first.is_null() {
                 slot.clear();
             }
         }
-        let mut buf = Buf(NonNull::new(self.list)?);
-        self.list = ptr::null_mut();
+        let mut buf = Buf(NonNull::new(first)?);
         if !buf.desc().next.is_null() {
+            std::hint::cold_path();
             self.list = mem::take(&mut buf.desc_mut().next);
         }
         Some(buf)
@@ -203,7 +266,14 @@ impl Iterator for Freed<'_> {
 impl Drop for Freed<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.for_each(drop);
+        /// By value and unable to unwind, so that a `Freed` can live in registers.
+        #[inline(never)]
+        extern "C" fn drop_rest(list: *mut Desc, at: *const Slot, end: *const Slot) {
+            ManuallyDrop::new(Freed { list, at, end, _of: PhantomData }).by_ref().for_each(drop);
+        }
+        if self.at != self.end || !self.list.is_null() {
+            drop_rest(self.list, self.at, self.end);
+        }
     }
 }
 

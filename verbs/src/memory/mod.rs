@@ -6,7 +6,7 @@ mod pool;
 mod region;
 
 pub use buf::Buf;
-pub(crate) use held::{Contents, Slot};
+pub(crate) use held::Slot;
 pub use held::{Freed, Held};
 pub use pool::Pool;
 pub use region::{Access, LocalKey, Region, Remote, RemoteKey, Span};

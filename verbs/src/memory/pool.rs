@@ -94,13 +94,17 @@ impl Pool {
             self.collect(ptr::null_mut());
         }
         let left = self.free.len();
-        Taken { left, stop: left.saturating_sub(count), list: self.free.as_ptr(), pool: self }
+        let stop = left.saturating_sub(count);
+        // If the iterator is forgotten, its buffers are leaked.
+        self.free.truncate(stop);
+        Taken { left, stop, list: self.free.as_ptr(), pool: self }
     }
 
     /// Takes a buffer back. One from another pool goes to its own.
     #[inline(always)]
     pub fn put(&mut self, mut buf: Buf) {
         if buf.desc().home != self.home {
+            std::hint::cold_path();
             return drop(buf);
         }
         buf.desc_mut().len = self.size;
@@ -167,11 +171,8 @@ impl Iterator for Taken<'_> {
             return None;
         }
         self.left -= 1;
-        // SAFETY: the entry is within the list, which gives it up at once.
-        unsafe {
-            self.pool.free.set_len(self.left);
-            Some(Buf(self.list.add(self.left).read()))
-        }
+        // SAFETY: the list has given the entry up, and cannot overwrite it while it is borrowed.
+        Some(Buf(unsafe { self.list.add(self.left).read() }))
     }
 
     #[inline(always)]
@@ -181,3 +182,13 @@ impl Iterator for Taken<'_> {
 }
 
 impl ExactSizeIterator for Taken<'_> {}
+
+impl Drop for Taken<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.left != self.stop {
+            // SAFETY: the entries up to there are as the list left them.
+            unsafe { self.pool.free.set_len(self.left) }
+        }
+    }
+}

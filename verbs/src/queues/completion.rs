@@ -7,10 +7,8 @@ use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use crate::completion::Each;
-use crate::driver::{
-    Arrival, CompletionRing, CqShared, Entry, Family, Handle, Seats, Signal, Step,
-};
-use crate::{Completion, Handler, Received, Result, Sent};
+use crate::driver::{CompletionRing, CqShared, Entry, Family, Handle, Seats, Signal, Step};
+use crate::{Completion, Handler, Result, Sent};
 
 /// Names a [`CompletionQueue`] when queue pairs are made, on any thread.
 #[derive(Clone, Debug)]
@@ -115,23 +113,12 @@ impl<F: Family> CompletionQueue<F> {
                 self.ring.advance();
                 handler.sent(Sent { qp, tag, time }, freed);
             }
-            Entry::Received { seat, counter, message } => {
+            Entry::Received { seat, counter, filled, message } => {
                 let Some(seat) = self.seats.receives(seat, message.qp) else { return false };
-                let len = if message.written { 0 } else { message.len };
                 // SAFETY: the adapter has reported it.
-                let Some((tag, arrival)) = (unsafe { seat.complete(counter, len) }) else {
-                    return false;
+                return unsafe {
+                    seat.deliver(counter, filled, message, || self.ring.advance(), handler)
                 };
-                self.ring.advance();
-                let message = Received { tag, ..message };
-                match arrival {
-                    Arrival::Single(buf) => handler.received(message, buf),
-                    Arrival::Lent(buf) => {
-                        handler.lent(message, &buf);
-                        seat.lend_again();
-                    }
-                    Arrival::List(parts) => handler.scattered(message, parts),
-                }
             }
             Entry::None | Entry::Other => return false,
         }

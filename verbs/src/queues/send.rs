@@ -68,8 +68,15 @@ pub struct Batch<'a, F: Family, K = Connected> {
 impl<F: Family, K> Drop for Batch<'_, F, K> {
     #[inline(always)]
     fn drop(&mut self) {
+        /// Out of line, so that dropping is small enough to inline even where a panic unwinds.
+        /// Otherwise the whole batch would have to live in memory.
+        #[inline(never)]
+        unsafe fn finish(ring: &mut impl SendRing, cursor: Cursor) {
+            // SAFETY: the caller's promise.
+            unsafe { ring.ring(cursor) }
+        }
         // SAFETY: the cursor is the ring's, which the batch has borrowed since `begin`.
-        unsafe { self.ring.ring(self.cursor) }
+        unsafe { finish(self.ring, self.cursor) }
     }
 }
 
@@ -114,8 +121,13 @@ impl<F: Family, K> Push for SendQueue<F, K> {
         payload: P,
         request: Request,
     ) -> Result<(), Refused<P>> {
-        // SAFETY: the caller's promise.
-        unsafe { self.batch().push(operation, payload, request) }
+        let mut cursor = self.ring.begin();
+        // SAFETY: the cursor is the ring's, and the caller promises the rest.
+        unsafe {
+            self.ring.push(&mut cursor, operation, payload, request)?;
+            self.ring.ring(cursor);
+        }
+        Ok(())
     }
 }
 

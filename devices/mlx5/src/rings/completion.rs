@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use hcakit_hal::barrier;
 use hcakit_layouts::Layout;
-use hcakit_layouts::mlx5::registers::UAR_CQ_ARM;
+use hcakit_layouts::mlx5::registers::{PAGE, UAR_CQ_ARM};
 use hcakit_layouts::mlx5::{Cqe, CqeOpcode, CqeSyndrome, ErrorCqe, WqeOpcode};
 use hcakit_verbs::driver::{self, Entry, Fault, Record};
 use hcakit_verbs::{Cause, Lid, Qpn, Received, RemoteKey, Result, Ticks, Wake, Work};
@@ -17,16 +17,31 @@ use crate::uar::Uar;
 
 /// The adapter counts entries in 24 bits.
 const COUNT: u32 = 0xff_ffff;
-const OWNER: u8 = 1;
+/// How many entries ahead to fetch.
+const LOOK_AHEAD: usize = 16;
+
+const STALE: u8 = 1;
+const SENT: u8 = (CqeOpcode::Req as u8) << 4;
+const WRITTEN: u8 = (CqeOpcode::RespWrImm as u8) << 4;
+const RECEIVED: u8 = (CqeOpcode::RespSend as u8) << 4;
+const IMMEDIATE: u8 = (CqeOpcode::RespSendImm as u8) << 4;
+const INVALIDATED: u8 = (CqeOpcode::RespSendInv as u8) << 4;
+const UNWRITTEN: u8 = (CqeOpcode::Invalid as u8) << 4;
 
 /// The ring of an mlx5 completion queue.
+///
+/// Entries go back to the adapter a page at a time, so an entry costs only the step of a pointer.
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub struct CompletionRing {
-    start: NonNull<[u8; 64]>,
-    consumed: u32,
-    /// A power of two. Its bit of `consumed` is the owner bit of this lap's entries.
+    oldest: NonNull<Cqe>,
+    /// The owner bit of this lap's entries.
+    owner: u8,
+    /// The entries before the page that `oldest` is in.
+    returned: u32,
+    /// A power of two.
     entries: u32,
+    start: NonNull<Cqe>,
     record: Record,
     arm_record: Record,
     number: u32,
@@ -34,20 +49,34 @@ pub struct CompletionRing {
     _memory: Arc<RingMemory>,
 }
 
-// SAFETY: the pointer is into `_memory`.
+// SAFETY: the pointers are into `_memory`.
 unsafe impl Send for CompletionRing {}
 
 impl CompletionRing {
+    /// The entries that cannot hold a completion: all but one of a page may have been read and not
+    /// yet given back, and the adapter takes a ring with every entry in use for an overflow.
+    pub(crate) const SPARE: u32 = (PAGE / Cqe::SIZE) as u32;
+
     pub(crate) fn new(
         memory: Arc<RingMemory>,
         entries: u32,
         number: u32,
         uar: Arc<Uar>,
     ) -> Result<Self> {
-        assert!(entries.is_power_of_two() && entries as usize * Cqe::SIZE <= memory.ring.len());
-        let (record, arm_record) = (memory.record(0)?, memory.record(4)?);
+        assert!(entries.is_power_of_two() && entries as usize * Cqe::SIZE == memory.ring.len());
         let start = memory.ring.as_ptr().cast();
-        Ok(Self { start, consumed: 0, entries, record, arm_record, number, uar, _memory: memory })
+        Ok(Self {
+            oldest: start,
+            owner: 0,
+            returned: 0,
+            entries,
+            start,
+            record: memory.record(0)?,
+            arm_record: memory.record(4)?,
+            number,
+            uar,
+            _memory: memory,
+        })
     }
 
     #[doc(hidden)]
@@ -56,61 +85,84 @@ impl CompletionRing {
         RawRing { start, entries: self.entries, stride: Cqe::SIZE as u32, record, user_index: 0 }
     }
 
-    /// The oldest entry and its opcode, once the adapter has written it.
+    /// The oldest entry's opcode in the high half, and in the low bit whether it is of the last lap.
     #[inline(always)]
-    fn oldest(&self) -> Option<(u8, Cqe)> {
-        // SAFETY: the mask keeps it inside the ring. The adapter writes an entry's last byte last,
-        // and then leaves the entry alone until it is given back.
-        unsafe {
-            let entry = self.start.add((self.consumed & (self.entries - 1)) as usize);
-            let last = AtomicU8::from_ptr(entry.cast().add(63).as_ptr()).load(Ordering::Acquire);
-            if (last & OWNER != 0) != (self.consumed & self.entries != 0) {
-                return None;
-            }
-            barrier::consume();
-            Some((last >> 4, Cqe(entry.read())))
+    fn state(&self) -> u8 {
+        // SAFETY: the byte is inside the ring.
+        let last = unsafe { AtomicU8::from_ptr(self.oldest.cast().add(Cqe::SIZE - 1).as_ptr()) };
+        (last.load(Ordering::Acquire) ^ self.owner) & (0xf0 | STALE)
+    }
+
+    /// # Safety
+    ///
+    /// `state` must have shown that the entry is of this lap.
+    #[inline(always)]
+    unsafe fn entry(&self) -> &Cqe {
+        barrier::consume();
+        // SAFETY: the adapter writes the last byte last, and then leaves the entry alone until it
+        // is given back, which takes `&mut self`.
+        unsafe { self.oldest.as_ref() }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn turn_page(&mut self) {
+        self.returned = self.returned.wrapping_add(Self::SPARE);
+        self.record.release(self.returned & COUNT);
+        if self.returned.is_multiple_of(self.entries) {
+            (self.oldest, self.owner) = (self.start, self.owner ^ STALE);
         }
     }
+}
+
+#[inline(always)]
+fn time(cqe: &Cqe) -> Ticks {
+    Ticks(u64::from(cqe.timestamp_h()) << 32 | u64::from(cqe.timestamp_l()))
+}
+
+#[inline(always)]
+fn received(cqe: &Cqe, state: u8) -> Entry {
+    let message = Received {
+        qp: Qpn::wrapping(cqe.qpn()),
+        tag: 0,
+        len: cqe.byte_cnt(),
+        written: state == WRITTEN,
+        immediate: matches!(state, WRITTEN | IMMEDIATE).then_some(cqe.immediate()),
+        invalidated: (state == INVALIDATED).then_some(RemoteKey(cqe.immediate())),
+        source_qp: Qpn::wrapping(cqe.remote_qpn()),
+        source_lid: Lid(cqe.slid()),
+        time: time(cqe),
+    };
+    let filled = if message.written { 0 } else { message.len };
+    Entry::Received { seat: cqe.user_index(), counter: cqe.wqe_counter(), filled, message }
 }
 
 impl driver::CompletionRing for CompletionRing {
     #[inline(always)]
     fn peek(&self) -> Entry {
-        const SENT: u8 = CqeOpcode::Req as u8;
-        const WRITTEN: u8 = CqeOpcode::RespWrImm as u8;
-        const IMMEDIATE: u8 = CqeOpcode::RespSendImm as u8;
-        const INVALIDATED: u8 = CqeOpcode::RespSendInv as u8;
-        const UNWRITTEN: u8 = CqeOpcode::Invalid as u8;
-
-        let Some((opcode, cqe)) = self.oldest() else { return Entry::None };
-        let (seat, qp, counter) = (cqe.user_index(), Qpn::wrapping(cqe.qpn()), cqe.wqe_counter());
-        let time = Ticks(u64::from(cqe.timestamp_h()) << 32 | u64::from(cqe.timestamp_l()));
-        match opcode {
-            SENT => Entry::Sent { seat, qp, counter, time },
-            WRITTEN..=INVALIDATED => {
-                let message = Received {
-                    qp,
-                    tag: 0,
-                    len: cqe.byte_cnt(),
-                    written: opcode == WRITTEN,
-                    immediate: matches!(opcode, WRITTEN | IMMEDIATE).then_some(cqe.immediate()),
-                    invalidated: (opcode == INVALIDATED).then_some(RemoteKey(cqe.immediate())),
-                    source_qp: Qpn::wrapping(cqe.remote_qpn()),
-                    source_lid: Lid(cqe.slid()),
-                    time,
-                };
-                Entry::Received { seat, counter, message }
-            }
-            other => {
-                std::hint::cold_path();
-                if other == UNWRITTEN { Entry::None } else { Entry::Other }
-            }
+        let state = self.state();
+        // SAFETY: none of the states that read the entry is stale.
+        let cqe = || unsafe { self.entry() };
+        if state == RECEIVED {
+            received(cqe(), RECEIVED)
+        } else if state == SENT {
+            let cqe = cqe();
+            let (seat, qp) = (cqe.user_index(), Qpn::wrapping(cqe.qpn()));
+            Entry::Sent { seat, qp, counter: cqe.wqe_counter(), time: time(cqe) }
+        } else if state & STALE != 0 {
+            Entry::None
+        } else if state <= INVALIDATED {
+            received(cqe(), state)
+        } else {
+            std::hint::cold_path();
+            if state == UNWRITTEN { Entry::None } else { Entry::Other }
         }
     }
 
     fn fault(&self) -> Option<Fault> {
-        let (opcode, cqe) = self.oldest()?;
-        let work = match CqeOpcode::from_code(opcode)? {
+        // SAFETY: it is not stale.
+        let cqe = (self.state() & STALE == 0).then(|| unsafe { self.entry() })?;
+        let work = match CqeOpcode::from_code(cqe.opcode())? {
             CqeOpcode::RespErr => Work::Receive,
             CqeOpcode::ReqErr => work(cqe.wqe_opcode()),
             _ => return None,
@@ -128,17 +180,22 @@ impl driver::CompletionRing for CompletionRing {
 
     #[inline(always)]
     fn advance(&mut self) {
-        self.consumed = self.consumed.wrapping_add(1);
-        self.record.release(self.consumed & COUNT);
+        // SAFETY: it goes at most to the end of the ring, which is that of a page.
+        self.oldest = unsafe { self.oldest.add(1) };
+        // An entry that the adapter has just written is in no cache of this core.
+        barrier::prefetch(self.oldest.as_ptr().wrapping_add(LOOK_AHEAD));
+        if self.oldest.addr().get().is_multiple_of(PAGE) {
+            self.turn_page();
+        }
     }
 
     fn consumed(&self) -> u32 {
-        self.consumed
+        self.returned.wrapping_add((self.oldest.addr().get() % PAGE / Cqe::SIZE) as u32)
     }
 
     fn arm(&mut self, wake: Wake, events: u32) {
         let word =
-            (events & 3) << 28 | u32::from(wake == Wake::Solicited) << 24 | self.consumed & COUNT;
+            (events & 3) << 28 | u32::from(wake == Wake::Solicited) << 24 | self.consumed() & COUNT;
         self.arm_record.publish(word);
         barrier::publish();
         let doorbell = u64::from(word) << 32 | u64::from(self.number);

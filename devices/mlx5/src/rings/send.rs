@@ -1,7 +1,7 @@
 //! A send ring.
 //!
 //! One comparison decides whether a request can be written straight in. Wrapping, a ring that is
-//! nearly full and every refusal are left to a path out of line.
+//! nearly full, an empty payload and every refusal are left to a path out of line.
 #![allow(unsafe_code)]
 
 use std::ptr::{self, NonNull};
@@ -135,7 +135,7 @@ impl SendRing {
         let (head, blocks) = (cursor.head, segments.div_ceil(SEGMENTS_IN_BLOCK.into()));
         // SAFETY: `head` is the end of the last request.
         let room =
-            self.check(&payload).and_then(|()| unsafe { self.window.make_room(head, blocks) });
+            self.check(&payload).and_then(|()| unsafe { self.window.make_room::<P>(head, blocks) });
         let room = match room {
             Ok(room) => room,
             Err(why) => {
@@ -212,11 +212,15 @@ impl driver::SendRing for SendRing {
         payload: P,
         request: Request,
     ) -> Result<(), Refused<P>> {
-        let segments = wqe::header_segments(&operation) + wqe::payload_segments(&payload);
+        let header = wqe::header_segments(&operation);
+        let segments = header + wqe::payload_segments(&payload);
         let (head, blocks) = (cursor.head, segments.div_ceil(SEGMENTS_IN_BLOCK.into()));
         // SAFETY: the cursor is this ring's, and a clear request lies in free blocks of this lap.
         let doorbell = unsafe {
-            if self.check(&payload).is_ok() && self.window.is_clear(head + blocks) {
+            if segments > header
+                && self.check(&payload).is_ok()
+                && self.window.is_clear::<P>(head + blocks)
+            {
                 let to = self.lap_start.wrapping_add(bytes(head)).cast();
                 let doorbell =
                     wqe::write(to, (self.qp, head, segments), operation, &payload, request);

@@ -89,6 +89,9 @@ pub(super) unsafe fn write(
         | flag(request.solicited, SOLICITED)
         | flag(request.fenced, FENCED);
 
+    // Read before any store, which for all that the compiler knows could change them.
+    let parts = payload.parts();
+
     // SAFETY: the stores are the segments that the caller has counted.
     unsafe {
         to.write([first, flags << 24 | u64::from(word.to_be()) << 32]);
@@ -115,7 +118,7 @@ pub(super) unsafe fn write(
                 copy_short(bytes, data.cast::<u8>().add(INLINE_HEADER as usize));
             }
             None => {
-                for (index, Sge(part)) in payload.parts().enumerate() {
+                for (index, Sge(part)) in parts.enumerate() {
                     data.add(index).write(part);
                 }
             }
