@@ -125,6 +125,10 @@ impl<M: ReceiveRing> ReceiveRing for Any<M> {
         // SAFETY: the caller's promise.
         unsafe { each!(self, ring => ring.ring(head)) }
     }
+
+    fn close(&mut self) {
+        each!(self, ring => ring.close())
+    }
 }
 
 impl<M: CompletionRing> CompletionRing for Any<M> {
@@ -146,7 +150,7 @@ impl<M: CompletionRing> CompletionRing for Any<M> {
         each!(self, ring => ring.consumed())
     }
 
-    fn arm(&mut self, wake: Wake, events: u32) {
+    fn arm(&mut self, wake: Wake, events: u32) -> bool {
         each!(self, ring => ring.arm(wake, events))
     }
 }

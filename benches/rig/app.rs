@@ -90,6 +90,11 @@ fn check(ok: bool) {
 }
 
 #[inline(always)]
+fn take(pool: &mut Pool) -> Buf {
+    pool.take().expect("the pool has a buffer for each operation")
+}
+
+#[inline(always)]
 fn request(tag: u64, signal_every: u64) -> Request {
     Request::silent(tag).signal_if((tag + 1).is_multiple_of(signal_every))
 }
@@ -139,7 +144,7 @@ impl App {
                 }
             }
             (_, 1) => {
-                let buf = self.tally.pool.take().expect("the pool has a buffer for each operation");
+                let buf = take(&mut self.tally.pool);
                 buffer::<OP>(&mut self.send, buf, at(first), request(first));
             }
             _ => {
@@ -168,17 +173,24 @@ impl App {
     }
 
     pub fn receive<const N: u64>(&mut self) {
-        self.each::<N>(|app, first| {
-            let mut batch = app.receive.batch();
-            for (buf, tag) in app.tally.pool.take_many(N as usize).zip(first..) {
-                check(batch.post(buf, tag).is_ok());
+        self.each::<N>(|app, first| match N {
+            1 => check(app.receive.post(take(&mut app.tally.pool), first).is_ok()),
+            _ => {
+                let mut batch = app.receive.batch();
+                for (buf, tag) in app.tally.pool.take_many(N as usize).zip(first..) {
+                    check(batch.post(buf, tag).is_ok());
+                }
             }
         });
     }
 
     pub fn receive_shared<const N: u64>(&mut self) {
         self.each::<N>(|app, first| {
-            let mut batch = app.shared.as_mut().expect("the case has a shared queue").batch();
+            let queue = app.shared.as_mut().expect("the case has a shared queue");
+            if N == 1 {
+                return check(queue.post(take(&mut app.tally.pool), first).is_ok());
+            }
+            let mut batch = queue.batch();
             for (buf, tag) in app.tally.pool.take_many(N as usize).zip(first..) {
                 check(batch.post(buf, tag).is_ok());
             }

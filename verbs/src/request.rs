@@ -173,7 +173,7 @@ pub unsafe trait Payload: Sized {
 ///
 /// As for [`Payload`], and for `rooms` too. `inline` must return `None`.
 pub unsafe trait Target: Payload {
-    /// The memory to receive into.
+    /// The memory to receive into. Each segment has its own length.
     #[doc(hidden)]
     fn rooms(&self) -> impl Iterator<Item = Sge>;
 }

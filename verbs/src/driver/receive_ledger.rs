@@ -62,9 +62,15 @@ impl ReceiveWindow {
 
     /// A ledger with no room, for a queue pair that has no receive ring.
     pub fn closed(record: Record) -> Self {
-        let window = Self::new(1, record, false);
-        window.slot(0).fill(0, Held::NOTHING, LIST);
+        let mut window = Self::new(1, record, false);
+        window.close();
         window
+    }
+
+    /// Leaves it with no vacancy, for good.
+    pub fn close(&mut self) {
+        static TAKEN: Slot = Slot::taken();
+        (self.slots, self.mask) = (&raw const TAKEN, 0);
     }
 
     /// The shared state.
@@ -101,6 +107,20 @@ impl ReceiveWindow {
     pub fn vacancy(&self, position: u64) -> Option<Vacancy<'_>> {
         let slot = self.slot(position);
         slot.contents().is_vacant().then_some(Vacancy(slot))
+    }
+
+    /// The same in a ring that completes in order, where what a forgotten batch has left in an
+    /// entry can be told from a receive, and is leaked.
+    #[inline(always)]
+    pub fn vacancy_in_order(&self, position: u64) -> Option<Vacancy<'_>> {
+        let slot = self.slot(position);
+        if !slot.contents().is_vacant() {
+            std::hint::cold_path();
+            if self.slots != self.ledger.slots.as_ptr() || position > self.done() + self.mask {
+                return None;
+            }
+        }
+        Some(Vacancy(slot))
     }
 
     /// Where the doorbell record is.
@@ -221,9 +241,8 @@ impl ReceiveSeat {
             } else if contents.note() & LENT != 0 {
                 let Some(data) = contents.peek(LENT, len) else { return false };
                 accept();
+                let _loan = Loan(self);
                 handler.lent(message, data);
-                let posted = self.done() as usize + self.mask + 1;
-                self.ledger.record.release(u32::from(posted as u16));
             } else {
                 std::hint::cold_path();
                 if contents.is_vacant() || !contents.spread(len) {
@@ -267,5 +286,16 @@ impl ReceiveSeat {
         self.ledger.done.0.store(done + 1, Ordering::Release);
         // SAFETY: the slot has been cleared, and the caller promises the rest.
         Some((tag, unsafe { contents.into_freed() }))
+    }
+}
+
+/// Gives the adapter its lent buffers back, even if the handler panics.
+struct Loan<'a>(&'a ReceiveSeat);
+
+impl Drop for Loan<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let posted = self.0.done() as usize + self.0.mask + 1;
+        self.0.ledger.record.release(u32::from(posted as u16));
     }
 }

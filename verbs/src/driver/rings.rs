@@ -111,6 +111,9 @@ pub trait ReceiveRing: Debug + Send {
     ///
     /// As for `push`, and `head` is not used again.
     unsafe fn ring(&mut self, head: u64);
+
+    /// Refuses every receive from now on.
+    fn close(&mut self);
 }
 
 /// The oldest entry of a completion ring. `seat` is the number that its [`Attachment`] has.
@@ -177,6 +180,7 @@ pub trait CompletionRing: Debug + Send {
     /// How many entries have been given back, modulo 2^32.
     fn consumed(&self) -> u32;
 
-    /// Asks for one event when there is a new entry. `events` is how many there have been.
-    fn arm(&mut self, wake: Wake, events: u32);
+    /// Asks for one event when there is a new entry, and says whether the ring has one already that
+    /// is worth waking for. `events` is how many there have been.
+    fn arm(&mut self, wake: Wake, events: u32) -> bool;
 }

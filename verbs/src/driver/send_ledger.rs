@@ -149,6 +149,7 @@ impl SendWindow {
         let slot = unsafe { &*self.slots.wrapping_add(head as usize) };
         slot.fill(request.tag, held, blocks as usize - 1);
         if request.signalled {
+            std::hint::cold_path();
             self.signalled = head + blocks;
         }
     }
@@ -208,31 +209,33 @@ impl SendSeat {
         let (slots, mask, ledger) = (self.slots, self.mask, &*self.ledger);
         // SAFETY: the mask keeps the index inside the slots.
         let slot = unsafe { &*slots.add(usize::from(counter) & mask) };
-        let done = ledger.done.0.load(Ordering::Relaxed);
-        let start = done + u64::from(counter.wrapping_sub(done as u16));
-        let end = start + 1 + slot.contents().note() as u64;
+        let (contents, done) = (slot.contents(), ledger.done.0.load(Ordering::Relaxed));
+        let silent_blocks = counter.wrapping_sub(done as u16);
+        let end = done + u64::from(silent_blocks) + 1 + contents.note() as u64;
         if end > self.seen {
+            std::hint::cold_path();
             self.seen = ledger.head.0.load(Ordering::Acquire);
             self.holds = ledger.holds.load(Ordering::Relaxed);
             if end > self.seen {
-                std::hint::cold_path();
                 return None;
             }
         }
         let tag = slot.tag();
-        ledger.done.0.store(end, Ordering::Release);
-        if !self.holds {
-            return Some((tag, Freed::NONE));
-        }
-        let ring = std::ptr::slice_from_raw_parts(slots, mask + 1);
         // SAFETY: the poster gets no further than a ring's length past `end`, which is short of
         // these slots' next turn.
-        Some((tag, unsafe {
-            Freed::range(
-                ring,
-                slots.add(done as usize & mask),
-                slots.add(usize::from(counter) & mask),
-            )
-        }))
+        let freed = unsafe {
+            if silent_blocks == 0 {
+                slot.clear();
+                contents.into_freed()
+            } else if self.holds {
+                let ring = std::ptr::slice_from_raw_parts(self.slots, self.mask + 1);
+                let at = |position: usize| self.slots.add(position & self.mask);
+                Freed::range(ring, at(done as usize), at(counter.into()))
+            } else {
+                Freed::NONE
+            }
+        };
+        ledger.done.0.store(end, Ordering::Release);
+        Some((tag, freed))
     }
 }

@@ -19,7 +19,7 @@ use crate::{Error, Result};
 #[repr(C, align(16))]
 pub(super) struct Desc {
     /// The whole buffer, ready to be copied into a receive queue.
-    pub room: Sge,
+    pub room: [u64; 2],
     pub len: u32,
     pub capacity: u32,
     pub data: NonNull<u8>,
@@ -116,13 +116,12 @@ impl Buf {
 
     #[inline(always)]
     pub(crate) fn room(&self) -> Sge {
-        self.desc().room
+        Sge { segment: self.desc().room, len: self.desc().capacity }
     }
 
     #[inline(always)]
     pub(crate) fn contents(&self) -> Sge {
-        let Sge([capacity_and_key, address]) = self.room();
-        Sge([capacity_and_key >> 32 << 32 | u64::from(self.desc().len.to_be()), address])
+        Sge { segment: self.desc().room, len: self.desc().len }
     }
 }
 

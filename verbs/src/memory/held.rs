@@ -61,6 +61,11 @@ pub(crate) struct Slot {
 pub(crate) struct Contents(*mut Desc);
 
 impl Slot {
+    /// One that is not vacant, and holds no buffer.
+    pub const fn taken() -> Self {
+        Self { tag: AtomicU64::new(0), word: AtomicPtr::new(ptr::without_provenance_mut(NOTE)) }
+    }
+
     pub fn many(count: usize) -> Box<[Self]> {
         std::iter::repeat_with(Self::default).take(count).collect()
     }
@@ -239,9 +244,6 @@ impl Iterator for Freed<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<Buf> {
         let mut first = mem::take(&mut self.list);
-        if !first.is_null() {
-            std::hint::cold_path();
-        }
         while first.is_null() {
             if self.at == self.end {
                 return None;

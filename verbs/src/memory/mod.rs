@@ -11,22 +11,20 @@ pub use held::{Freed, Held};
 pub use pool::Pool;
 pub use region::{Access, LocalKey, Region, Remote, RemoteKey, Span};
 
-/// A piece of registered memory as Mellanox adapters read it: the length, the key and the address,
-/// each big-endian.
+/// A piece of registered memory, ready for a Mellanox adapter's rings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct Sge(pub [u64; 2]);
+pub struct Sge {
+    /// A length, the key and the address, each big-endian.
+    pub segment: [u64; 2],
+    /// The length to use, which may be less than the segment's. Patching it in after a copy of the
+    /// segment takes fewer instructions than merging the two.
+    pub len: u32,
+}
 
 impl Sge {
     /// `len` bytes at `address`.
     #[inline(always)]
     pub const fn new(address: u64, len: u32, key: LocalKey) -> Self {
-        Self([((len as u64) << 32 | key.0 as u64).to_be(), address.to_be()])
-    }
-
-    /// The length.
-    #[inline(always)]
-    pub const fn bytes(&self) -> u32 {
-        u32::from_be(self.0[0] as u32)
+        Self { segment: [((len as u64) << 32 | key.0 as u64).to_be(), address.to_be()], len }
     }
 }

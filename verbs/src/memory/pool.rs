@@ -59,7 +59,7 @@ impl Pool {
         descs.extend((0..count).map(|index| {
             // SAFETY: inside the memory, by the caller's promise.
             let data = unsafe { start.add(index * Self::stride(size as usize)) };
-            let room = Sge::new(data.addr().get() as u64, size, key);
+            let room = Sge::new(data.addr().get() as u64, size, key).segment;
             let next = ptr::null_mut();
             UnsafeCell::new(Desc { room, len: size, capacity: size, data, home, next })
         }));

@@ -199,7 +199,7 @@ impl Span<'_> {
     /// Its length in bytes.
     #[inline(always)]
     pub const fn len(&self) -> usize {
-        self.sge.bytes() as usize
+        self.sge.len as usize
     }
 
     /// Whether its length is 0.

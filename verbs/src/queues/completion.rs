@@ -137,8 +137,7 @@ impl<F: Family> CompletionQueue<F> {
         self.signal()?.lower();
         fence(Ordering::SeqCst);
         let shared = &self.handle.shared;
-        self.ring.arm(wake, shared.events.load(Ordering::SeqCst));
-        if shared.wants_attention() {
+        if self.ring.arm(wake, shared.events.load(Ordering::SeqCst)) || shared.wants_attention() {
             shared.wake();
         }
         Ok(())

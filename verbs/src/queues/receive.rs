@@ -52,6 +52,9 @@ impl<F: Family> ReceiveQueue<F> {
         for (buf, tag) in pool.take_many(depth).zip(0..) {
             batch.push(buf, tag, true)?;
         }
+        drop(batch);
+        // The count is the poller's now, even once a failure has emptied the ring.
+        self.ring.close();
         Ok(())
     }
 

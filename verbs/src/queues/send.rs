@@ -38,6 +38,9 @@ impl<F: Family, K> SendQueue<F, K> {
     }
 
     /// Collects requests, and rings one doorbell for them all when it is dropped.
+    ///
+    /// A batch that is forgotten leaks its buffers, and the completion of a request that it had
+    /// signalled may be waited for in vain.
     #[inline(always)]
     pub fn batch(&mut self) -> Batch<'_, F, K> {
         Batch { cursor: self.ring.begin(), ring: &mut self.ring, kind: PhantomData }
@@ -214,7 +217,7 @@ impl<Q: Push<Kind = Connected>> Post for Q {}
 /// An adapter writes 8 bytes for an atomic, whatever the length that it is given.
 #[inline(always)]
 fn word<T: Target>(target: T) -> Result<T, Refused<T>> {
-    if target.parts().map(|part| part.bytes()).eq([8]) {
+    if target.parts().map(|part| part.len).eq([8]) {
         Ok(target)
     } else {
         Err(Refused(Why::NotOneWord, target))

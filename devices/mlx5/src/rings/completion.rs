@@ -26,6 +26,8 @@ const WRITTEN: u8 = (CqeOpcode::RespWrImm as u8) << 4;
 const RECEIVED: u8 = (CqeOpcode::RespSend as u8) << 4;
 const IMMEDIATE: u8 = (CqeOpcode::RespSendImm as u8) << 4;
 const INVALIDATED: u8 = (CqeOpcode::RespSendInv as u8) << 4;
+/// The first opcode of a failure.
+const FAILED: u8 = CqeOpcode::ReqErr as u8;
 const UNWRITTEN: u8 = (CqeOpcode::Invalid as u8) << 4;
 
 /// The ring of an mlx5 completion queue.
@@ -88,9 +90,22 @@ impl CompletionRing {
     /// The oldest entry's opcode in the high half, and in the low bit whether it is of the last lap.
     #[inline(always)]
     fn state(&self) -> u8 {
-        // SAFETY: the byte is inside the ring.
-        let last = unsafe { AtomicU8::from_ptr(self.oldest.cast().add(Cqe::SIZE - 1).as_ptr()) };
-        (last.load(Ordering::Acquire) ^ self.owner) & (0xf0 | STALE)
+        // SAFETY: the entry is inside the ring.
+        (unsafe { last_byte(self.oldest) } ^ self.owner) & (0xf0 | STALE)
+    }
+
+    /// The entries that have been written and not read.
+    fn waiting(&self) -> impl Iterator<Item = &Cqe> {
+        (0..self.entries).map_while(|ahead| {
+            let position = driver::CompletionRing::consumed(self).wrapping_add(ahead);
+            // SAFETY: the entry is inside the ring, and is read only as in `entry`.
+            unsafe {
+                let entry = self.start.add((position % self.entries) as usize);
+                let written = (last_byte(entry) & STALE != 0) == (position & self.entries != 0);
+                barrier::consume();
+                written.then(|| entry.as_ref())
+            }
+        })
     }
 
     /// # Safety
@@ -113,6 +128,15 @@ impl CompletionRing {
             (self.oldest, self.owner) = (self.start, self.owner ^ STALE);
         }
     }
+}
+
+/// # Safety
+///
+/// `entry` must be in a ring.
+#[inline(always)]
+unsafe fn last_byte(entry: NonNull<Cqe>) -> u8 {
+    // SAFETY: the caller's promise.
+    unsafe { AtomicU8::from_ptr(entry.cast().add(Cqe::SIZE - 1).as_ptr()) }.load(Ordering::Acquire)
 }
 
 #[inline(always)]
@@ -193,13 +217,15 @@ impl driver::CompletionRing for CompletionRing {
         self.returned.wrapping_add((self.oldest.addr().get() % PAGE / Cqe::SIZE) as u32)
     }
 
-    fn arm(&mut self, wake: Wake, events: u32) {
+    fn arm(&mut self, wake: Wake, events: u32) -> bool {
         let word =
             (events & 3) << 28 | u32::from(wake == Wake::Solicited) << 24 | self.consumed() & COUNT;
         self.arm_record.publish(word);
         barrier::publish();
         let doorbell = u64::from(word) << 32 | u64::from(self.number);
         self.uar.window.write64(UAR_CQ_ARM, doorbell.to_be_bytes());
+        // The adapter raises no second event for an entry that was there at the last.
+        self.waiting().any(|cqe| wake == Wake::Any || cqe.solicited() || cqe.opcode() >= FAILED)
     }
 }
 

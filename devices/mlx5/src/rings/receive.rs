@@ -12,13 +12,15 @@ use crate::qp_state::Qp;
 use crate::srq::Srq;
 
 /// Ends a list that is shorter than its entry.
-const END_OF_LIST: Sge = Sge::new(0, 0, LocalKey(0x100));
+const END_OF_LIST: Segment = Sge::new(0, 0, LocalKey(0x100)).segment;
+
+type Segment = [u64; 2];
 
 /// What both kinds of ring are made of.
 #[derive(Debug)]
 #[repr(C)]
 struct Entries {
-    start: NonNull<Sge>,
+    start: NonNull<Segment>,
     /// The segments of each entry.
     stride: usize,
     window: ReceiveWindow,
@@ -41,7 +43,7 @@ impl Entries {
     }
 
     #[inline(always)]
-    fn at(&self, position: u64) -> *mut Sge {
+    fn at(&self, position: u64) -> *mut Segment {
         self.start.as_ptr().wrapping_add(self.window.index(position) * self.stride)
     }
 }
@@ -52,7 +54,7 @@ impl Entries {
 ///
 /// The list must be in a vacant entry.
 #[inline(always)]
-unsafe fn write_list<T: Target>(list: *mut Sge, room: usize, target: &T) -> Result<(), Why> {
+unsafe fn write_list<T: Target>(list: *mut Segment, room: usize, target: &T) -> Result<(), Why> {
     let parts = target.rooms().count();
     if parts > 1 && parts > room {
         let requested = u32::try_from(parts).unwrap_or(u32::MAX);
@@ -60,7 +62,7 @@ unsafe fn write_list<T: Target>(list: *mut Sge, room: usize, target: &T) -> Resu
     }
     // SAFETY: no more than `room` segments are written.
     unsafe {
-        target.rooms().enumerate().for_each(|(index, part)| list.add(index).write(part));
+        target.rooms().enumerate().for_each(|(index, part)| list.add(index).write(part.segment));
         if parts < room {
             std::hint::cold_path();
             list.add(parts).write(END_OF_LIST);
@@ -119,7 +121,7 @@ impl driver::ReceiveRing for ReceiveRing {
     ) -> Result<(), Refused<T>> {
         let entries = &self.entries;
         let (list, room) = (entries.at(*head), entries.stride);
-        let Some(vacancy) = entries.window.vacancy(*head) else {
+        let Some(vacancy) = entries.window.vacancy_in_order(*head) else {
             std::hint::cold_path();
             return Err(Refused(
                 if entries.count == 0 { Why::NoReceiveQueue } else { Why::Full },
@@ -141,6 +143,10 @@ impl driver::ReceiveRing for ReceiveRing {
     unsafe fn ring(&mut self, head: u64) {
         // SAFETY: the caller's promise.
         unsafe { self.entries.window.publish(head) }
+    }
+
+    fn close(&mut self) {
+        self.entries.window.close();
     }
 }
 
@@ -233,5 +239,9 @@ impl driver::ReceiveRing for SharedRing {
     unsafe fn ring(&mut self, head: u64) {
         // SAFETY: the caller's promise.
         unsafe { self.entries.window.publish(head) }
+    }
+
+    fn close(&mut self) {
+        self.entries.window.close();
     }
 }

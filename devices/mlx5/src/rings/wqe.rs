@@ -118,8 +118,10 @@ pub(super) unsafe fn write(
                 copy_short(bytes, data.cast::<u8>().add(INLINE_HEADER as usize));
             }
             None => {
-                for (index, Sge(part)) in parts.enumerate() {
-                    data.add(index).write(part);
+                for (index, Sge { segment, len }) in parts.enumerate() {
+                    data.add(index).write(segment);
+                    // Volatile, or the compiler would split the copy to save this store's bytes.
+                    data.add(index).cast::<u32>().write_volatile(len.to_be());
                 }
             }
         }
