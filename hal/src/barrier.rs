@@ -50,3 +50,13 @@ pub fn prefetch<T>(address: *const T) {
         asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }
 }
+
+/// `value`, with its origin hidden from the compiler. It costs no instruction.
+///
+/// A loop's optimiser gives each multiple of a counter a register of its own, and then runs out.
+#[inline(always)]
+pub fn opaque(mut value: u64) -> u64 {
+    // SAFETY: it does nothing.
+    unsafe { asm!("/* {} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags)) };
+    value
+}

@@ -225,7 +225,7 @@ impl ReceiveSeat {
         let (contents, done) = (slot.contents(), ledger.done.0.load(Ordering::Relaxed));
         let message = Received { tag: slot.tag(), ..message };
         let accept = || {
-            ledger.done.0.store(done + 1, Ordering::Release);
+            ledger.done.0.store(ledger.done.0.load(Ordering::Relaxed) + 1, Ordering::Release);
             accept();
         };
         // SAFETY: the note says what the slot holds, and only this completion queue empties it.

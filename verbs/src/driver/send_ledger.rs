@@ -22,7 +22,7 @@ pub struct SendLedger {
     /// A request's slot is its first block's, and notes how many more blocks it has.
     slots: Box<[Slot]>,
     /// Whether any request has held a buffer. Until then, a completion has no slots to empty.
-    holds: AtomicBool,
+    holds: Alone<AtomicBool>,
     notes: Arc<QpNotes>,
 }
 
@@ -128,7 +128,7 @@ impl SendWindow {
         self.slots = self.ledger.slots.as_ptr().wrapping_sub((lap & !size) as usize);
         self.limit = (done + size - self.largest).min(lap + size);
         if P::HOLDS && self.holding_limit == 0 {
-            self.ledger.holds.store(true, Ordering::Relaxed);
+            self.ledger.holds.0.store(true, Ordering::Relaxed);
         }
         if P::HOLDS || self.holding_limit != 0 {
             self.holding_limit = self.limit;
@@ -172,8 +172,6 @@ pub(crate) struct SendSeat {
     mask: usize,
     /// The ledger's head when it was last read, to spare the poster's cache line.
     seen: u64,
-    /// Whether any request before that has held a buffer.
-    holds: bool,
     slots: *const Slot,
     ledger: Arc<SendLedger>,
 }
@@ -184,7 +182,7 @@ unsafe impl Send for SendSeat {}
 impl SendSeat {
     pub fn new(ledger: Arc<SendLedger>) -> Self {
         let mask = ledger.slots.len() - 1;
-        Self { mask, seen: 0, holds: false, slots: ledger.slots.as_ptr(), ledger }
+        Self { mask, seen: 0, slots: ledger.slots.as_ptr(), ledger }
     }
 
     pub fn notes(&self) -> Arc<QpNotes> {
@@ -197,6 +195,27 @@ impl SendSeat {
         (done < self.ledger.head.0.load(Ordering::Acquire)).then_some(done as u16)
     }
 
+    /// Completes the request at `counter` if it is the oldest, as it is unless silent ones precede
+    /// it, and gives its tag.
+    ///
+    /// # Safety
+    ///
+    /// The adapter must be done with the request.
+    #[inline(always)]
+    pub unsafe fn complete_oldest<'a>(&mut self, counter: u16) -> Option<(u64, Freed<'a>)> {
+        let (slot, ledger) = (self.slot(counter.into()), &*self.ledger);
+        let (contents, done) = (slot.contents(), ledger.done.0.load(Ordering::Relaxed));
+        let end = done + 1 + contents.note() as u64;
+        if counter != done as u16 || end > self.seen {
+            return None;
+        }
+        let tag = slot.tag();
+        slot.clear();
+        ledger.done.0.store(end, Ordering::Release);
+        // SAFETY: the slot has been cleared, and the caller promises the rest.
+        Some((tag, unsafe { contents.into_freed() }))
+    }
+
     /// Completes every request up to the one at `counter`, and gives that one's tag. It is `None`
     /// if no such request is outstanding.
     ///
@@ -206,36 +225,31 @@ impl SendSeat {
     /// used again or dropped.
     #[inline(always)]
     pub unsafe fn complete<'a>(&mut self, counter: u16) -> Option<(u64, Freed<'a>)> {
-        let (slots, mask, ledger) = (self.slots, self.mask, &*self.ledger);
-        // SAFETY: the mask keeps the index inside the slots.
-        let slot = unsafe { &*slots.add(usize::from(counter) & mask) };
-        let (contents, done) = (slot.contents(), ledger.done.0.load(Ordering::Relaxed));
-        let silent_blocks = counter.wrapping_sub(done as u16);
-        let end = done + u64::from(silent_blocks) + 1 + contents.note() as u64;
+        let done = self.ledger.done.0.load(Ordering::Relaxed);
+        let start = done + u64::from(counter.wrapping_sub(done as u16));
+        if start >= self.seen {
+            self.seen = self.ledger.head.0.load(Ordering::Acquire);
+        }
+        let slot = self.slot(start);
+        let end = start + 1 + slot.contents().note() as u64;
         if end > self.seen {
-            std::hint::cold_path();
-            self.seen = ledger.head.0.load(Ordering::Acquire);
-            self.holds = ledger.holds.load(Ordering::Relaxed);
-            if end > self.seen {
-                return None;
-            }
+            return None;
         }
         let tag = slot.tag();
+        self.ledger.done.0.store(end, Ordering::Release);
+        if !self.ledger.holds.0.load(Ordering::Relaxed) {
+            return Some((tag, Freed::NONE));
+        }
+        let ring = std::ptr::slice_from_raw_parts(self.slots, self.mask + 1);
+        let at = |position: u64| self.slots.wrapping_add(position as usize & self.mask);
         // SAFETY: the poster gets no further than a ring's length past `end`, which is short of
         // these slots' next turn.
-        let freed = unsafe {
-            if silent_blocks == 0 {
-                slot.clear();
-                contents.into_freed()
-            } else if self.holds {
-                let ring = std::ptr::slice_from_raw_parts(self.slots, self.mask + 1);
-                let at = |position: usize| self.slots.add(position & self.mask);
-                Freed::range(ring, at(done as usize), at(counter.into()))
-            } else {
-                Freed::NONE
-            }
-        };
-        ledger.done.0.store(end, Ordering::Release);
-        Some((tag, freed))
+        Some((tag, unsafe { Freed::range(ring, at(done), at(start)) }))
+    }
+
+    #[inline(always)]
+    fn slot(&self, position: u64) -> &Slot {
+        // SAFETY: the mask keeps the index inside the slots.
+        unsafe { &*self.slots.add(position as usize & self.mask) }
     }
 }

@@ -9,7 +9,7 @@ const VACANT: u32 = u32::MAX;
 #[derive(Debug)]
 #[repr(C, align(64))]
 struct Cell<T> {
-    /// It is `VACANT` exactly when there is no value.
+    /// Big-endian, as completions have it. It is `VACANT` exactly when there is no value.
     qp: u32,
     key: u32,
     value: Option<T>,
@@ -50,13 +50,13 @@ impl<T> Table<T> {
     pub fn find(&mut self, key: u32, qp: Qpn) -> Option<&mut T> {
         let cell = self.cell(key);
         // SAFETY: a cell with a queue pair's number has a value.
-        (cell.qp == qp.get()).then(|| unsafe { cell.value.as_mut().unwrap_unchecked() })
+        (cell.qp == qp.get().to_be()).then(|| unsafe { cell.value.as_mut().unwrap_unchecked() })
     }
 
     /// Whatever is in the cell for `key`.
     pub fn occupant(&mut self, key: u32) -> Option<(Qpn, &mut T)> {
         let cell = self.cell(key);
-        Some((Qpn::wrapping(cell.qp), cell.value.as_mut()?))
+        Some((Qpn::wrapping(u32::from_be(cell.qp)), cell.value.as_mut()?))
     }
 
     pub fn has_room_for(&self, key: u32) -> bool {
@@ -75,7 +75,7 @@ impl<T> Table<T> {
         while !self.has_room_for(key) {
             self.double();
         }
-        *self.cell(key) = Cell { qp: qp.get(), key, value: Some(value) };
+        *self.cell(key) = Cell { qp: qp.get().to_be(), key, value: Some(value) };
         self.len += 1;
     }
 

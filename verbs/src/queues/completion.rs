@@ -108,7 +108,16 @@ impl<F: Family> CompletionQueue<F> {
         match entry {
             Entry::Sent { seat, qp, counter, time } => {
                 let Some(seat) = self.seats.sends(seat, qp) else { return false };
-                // SAFETY: the adapter has reported it, and a handler cannot keep `freed`.
+                // The handler is called from two places, so that the first knows its `Freed` to be
+                // one request's, and has no slots to walk.
+                // SAFETY: the adapter has reported it.
+                if let Some((tag, freed)) = unsafe { seat.complete_oldest(counter) } {
+                    self.ring.advance();
+                    handler.sent(Sent { qp, tag, time }, freed);
+                    return true;
+                }
+                std::hint::cold_path();
+                // SAFETY: as above, and a handler cannot keep `freed`.
                 let Some((tag, freed)) = (unsafe { seat.complete(counter) }) else { return false };
                 self.ring.advance();
                 handler.sent(Sent { qp, tag, time }, freed);

@@ -21,6 +21,7 @@ const COUNT: u32 = 0xff_ffff;
 const LOOK_AHEAD: usize = 16;
 
 const STALE: u8 = 1;
+const OPCODE: u8 = 0xf0;
 const SENT: u8 = (CqeOpcode::Req as u8) << 4;
 const WRITTEN: u8 = (CqeOpcode::RespWrImm as u8) << 4;
 const RECEIVED: u8 = (CqeOpcode::RespSend as u8) << 4;
@@ -87,11 +88,11 @@ impl CompletionRing {
         RawRing { start, entries: self.entries, stride: Cqe::SIZE as u32, record, user_index: 0 }
     }
 
-    /// The oldest entry's opcode in the high half, and in the low bit whether it is of the last lap.
+    /// The oldest entry's last byte, with its owner bit turned into whether it is of the last lap.
     #[inline(always)]
     fn state(&self) -> u8 {
         // SAFETY: the entry is inside the ring.
-        (unsafe { last_byte(self.oldest) } ^ self.owner) & (0xf0 | STALE)
+        self.owner ^ unsafe { last_byte(self.oldest) }
     }
 
     /// The entries that have been written and not read.
@@ -119,12 +120,11 @@ impl CompletionRing {
         unsafe { self.oldest.as_ref() }
     }
 
-    #[cold]
-    #[inline(never)]
+    #[inline(always)]
     fn turn_page(&mut self) {
         self.returned = self.returned.wrapping_add(Self::SPARE);
         self.record.release(self.returned & COUNT);
-        if self.returned.is_multiple_of(self.entries) {
+        if self.returned & (self.entries - 1) == 0 {
             (self.oldest, self.owner) = (self.start, self.owner ^ STALE);
         }
     }
@@ -142,6 +142,12 @@ unsafe fn last_byte(entry: NonNull<Cqe>) -> u8 {
 #[inline(always)]
 fn time(cqe: &Cqe) -> Ticks {
     Ticks(u64::from(cqe.timestamp_h()) << 32 | u64::from(cqe.timestamp_l()))
+}
+
+#[inline(always)]
+fn sent(cqe: &Cqe) -> Entry {
+    let (seat, qp) = (cqe.user_index(), Qpn::wrapping(cqe.qpn()));
+    Entry::Sent { seat, qp, counter: cqe.wqe_counter(), time: time(cqe) }
 }
 
 #[inline(always)]
@@ -170,16 +176,17 @@ impl driver::CompletionRing for CompletionRing {
         if state == RECEIVED {
             received(cqe(), RECEIVED)
         } else if state == SENT {
-            let cqe = cqe();
-            let (seat, qp) = (cqe.user_index(), Qpn::wrapping(cqe.qpn()));
-            Entry::Sent { seat, qp, counter: cqe.wqe_counter(), time: time(cqe) }
+            sent(cqe())
         } else if state & STALE != 0 {
             Entry::None
-        } else if state <= INVALIDATED {
-            received(cqe(), state)
         } else {
             std::hint::cold_path();
-            if state == UNWRITTEN { Entry::None } else { Entry::Other }
+            match state & OPCODE {
+                SENT => sent(cqe()),
+                opcode @ ..=INVALIDATED => received(cqe(), opcode),
+                UNWRITTEN => Entry::None,
+                _ => Entry::Other,
+            }
         }
     }
 
@@ -209,6 +216,7 @@ impl driver::CompletionRing for CompletionRing {
         // An entry that the adapter has just written is in no cache of this core.
         barrier::prefetch(self.oldest.as_ptr().wrapping_add(LOOK_AHEAD));
         if self.oldest.addr().get().is_multiple_of(PAGE) {
+            std::hint::cold_path();
             self.turn_page();
         }
     }

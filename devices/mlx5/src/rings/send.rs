@@ -234,7 +234,7 @@ impl driver::SendRing for SendRing {
         };
         // SAFETY: a WQE's first word holds its size, which is not 0.
         unsafe { std::hint::assert_unchecked(doorbell != 0) };
-        *cursor = Cursor { head: head + blocks, doorbell };
+        *cursor = Cursor { head: barrier::opaque(head + blocks), doorbell };
         Ok(())
     }
 
