@@ -104,7 +104,7 @@ impl CompletionRing {
                 let entry = self.start.add((position % self.entries) as usize);
                 let written = (last_byte(entry) & STALE != 0) == (position & self.entries != 0);
                 barrier::consume();
-                written.then(|| entry.as_ref())
+                if written { Some(entry.as_ref()) } else { None }
             }
         })
     }

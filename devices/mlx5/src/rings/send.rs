@@ -1,7 +1,7 @@
 //! A send ring.
 //!
 //! One comparison decides whether a request can be written straight in. Wrapping, a ring that is
-//! nearly full, an empty payload and every refusal are left to a path out of line.
+//! nearly full and every refusal are left to a path out of line.
 #![allow(unsafe_code)]
 
 use std::ptr::{self, NonNull};
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use hcakit_hal::{Doorbell, barrier};
 use hcakit_verbs::driver::{self, Cursor, Operation, QpDriver, Record, SendLedger, SendWindow};
-use hcakit_verbs::{Payload, QpOptions, Refused, Request, Why};
+use hcakit_verbs::{Inline, Payload, QpOptions, Refused, Request, Why};
 
 use super::wqe::{self, INLINE_HEADER, QpWord};
 use super::{BLOCK, Bell, RawRing, SEGMENT};
@@ -119,6 +119,43 @@ impl SendRing {
         }
     }
 
+    /// # Safety
+    ///
+    /// As for `push`, and `EMPTY` must be whether the payload is.
+    #[inline(always)]
+    unsafe fn push_either<P: Payload, const EMPTY: bool>(
+        &mut self,
+        cursor: &mut Cursor,
+        operation: Operation<'_>,
+        payload: P,
+        request: Request,
+    ) -> Result<(), Refused<P>> {
+        let data = if EMPTY { 0 } else { wqe::payload_segments(&payload) };
+        let segments = wqe::header_segments(&operation) + data;
+        let (head, blocks) = (cursor.head, segments.div_ceil(SEGMENTS_IN_BLOCK.into()));
+        // SAFETY: the cursor is this ring's, and a clear request lies in free blocks of this lap.
+        let doorbell = unsafe {
+            if self.check(&payload).is_ok() && self.window.is_clear::<P>(head + blocks) {
+                let to = self.lap_start.wrapping_add(bytes(head)).cast();
+                let place = (self.qp, head, segments);
+                let doorbell = match EMPTY {
+                    true => wqe::write(to, place, operation, &Inline(&[]), request),
+                    false => wqe::write(to, place, operation, &payload, request),
+                };
+                self.window.record(head, blocks, request, payload.hold());
+                doorbell
+            } else {
+                let pending = Pending { cursor: *cursor, operation, payload, request };
+                cursor.doorbell = 0;
+                self.push_slowly(pending)?
+            }
+        };
+        // SAFETY: a WQE's first word holds its size, which is not 0.
+        unsafe { std::hint::assert_unchecked(doorbell != 0) };
+        *cursor = Cursor { head: barrier::opaque(head + blocks), doorbell };
+        Ok(())
+    }
+
     /// Gives the request's doorbell.
     ///
     /// # Safety
@@ -212,30 +249,16 @@ impl driver::SendRing for SendRing {
         payload: P,
         request: Request,
     ) -> Result<(), Refused<P>> {
-        let header = wqe::header_segments(&operation);
-        let segments = header + wqe::payload_segments(&payload);
-        let (head, blocks) = (cursor.head, segments.div_ceil(SEGMENTS_IN_BLOCK.into()));
-        // SAFETY: the cursor is this ring's, and a clear request lies in free blocks of this lap.
-        let doorbell = unsafe {
-            if segments > header
-                && self.check(&payload).is_ok()
-                && self.window.is_clear::<P>(head + blocks)
-            {
-                let to = self.lap_start.wrapping_add(bytes(head)).cast();
-                let doorbell =
-                    wqe::write(to, (self.qp, head, segments), operation, &payload, request);
-                self.window.record(head, blocks, request, payload.hold());
-                doorbell
-            } else {
-                let pending = Pending { cursor: *cursor, operation, payload, request };
-                cursor.doorbell = 0;
-                self.push_slowly(pending)?
+        let is_empty = payload.inline().map_or(payload.parts().count() == 0, <[u8]>::is_empty);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if is_empty {
+                // On its own, so that the usual request need not ask again.
+                std::hint::cold_path();
+                return self.push_either::<P, true>(cursor, operation, payload, request);
             }
-        };
-        // SAFETY: a WQE's first word holds its size, which is not 0.
-        unsafe { std::hint::assert_unchecked(doorbell != 0) };
-        *cursor = Cursor { head: barrier::opaque(head + blocks), doorbell };
-        Ok(())
+            self.push_either::<P, false>(cursor, operation, payload, request)
+        }
     }
 
     #[inline(always)]

@@ -57,7 +57,9 @@ pub fn build() -> Result<Vec<Command>> {
         eprintln!("UCX is left out: {} does not have it", headers.display());
     }
     drop(peers);
-    programs.push(Command::new(own(&sh)?));
+    let mut hcakit = Command::new(own(&sh)?);
+    hcakit.arg("--compare");
+    programs.push(hcakit);
     Ok(programs)
 }
 
@@ -65,7 +67,7 @@ pub fn build() -> Result<Vec<Command>> {
 fn own(sh: &Shell) -> Result<PathBuf> {
     let format = "--message-format=json-render-diagnostics";
     let messages =
-        cmd!(sh, "cargo build --release --package hcakit --bench compare {format}").read()?;
+        cmd!(sh, "cargo build --release --package hcakit --bench speed {format}").read()?;
     let executable = |line| {
         let message: serde_json::Value = serde_json::from_str(line).ok()?;
         message["executable"].as_str().map(PathBuf::from)

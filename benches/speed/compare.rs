@@ -3,15 +3,15 @@
 //! For each case that is named on its input, it takes one sample of each configuration, prints
 //! `config ns_per_op digest` for each, and then an empty line.
 
-mod rig;
-
 use std::io;
 
 use hcakit::{Push, Result};
-use rig::cases::{CASES, Run, Scenario};
-use rig::clock::Clock;
 
-fn main() -> Result<()> {
+use crate::rig;
+use crate::rig::cases::{CASES, Run, Scenario};
+use crate::rig::clock::Clock;
+
+pub fn serve() -> Result<()> {
     let (clock, plain, pushing) = (Clock::calibrate(), rig::open(false)?, rig::open(true)?);
     let can_push = matches!(pushing.0.info().push, Push::Movdir64b | Push::Avx512);
     let mut runs: Vec<(&str, Run)> = Vec::new();
