@@ -180,7 +180,7 @@ pub trait CompletionRing: Debug + Send {
     /// How many entries have been given back, modulo 2^32.
     fn consumed(&self) -> u32;
 
-    /// Asks for one event when there is a new entry, and says whether the ring has one already that
-    /// is worth waking for. `events` is how many there have been.
+    /// Asks for one event at the next entry that is worth waking for, unless the ring has one, in
+    /// which case it is true. `events` is how many there have been.
     fn arm(&mut self, wake: Wake, events: u32) -> bool;
 }

@@ -226,14 +226,19 @@ impl driver::CompletionRing for CompletionRing {
     }
 
     fn arm(&mut self, wake: Wake, events: u32) -> bool {
+        // The adapter raises no second event for an entry that was there at the last. One that
+        // comes after this look is newer than that event, and so raises its own.
+        if self.waiting().any(|cqe| wake == Wake::Any || cqe.solicited() || cqe.opcode() >= FAILED)
+        {
+            return true;
+        }
         let word =
             (events & 3) << 28 | u32::from(wake == Wake::Solicited) << 24 | self.consumed() & COUNT;
         self.arm_record.publish(word);
         barrier::publish();
         let doorbell = u64::from(word) << 32 | u64::from(self.number);
         self.uar.window.write64(UAR_CQ_ARM, doorbell.to_be_bytes());
-        // The adapter raises no second event for an entry that was there at the last.
-        self.waiting().any(|cqe| wake == Wake::Any || cqe.solicited() || cqe.opcode() >= FAILED)
+        false
     }
 }
 
