@@ -46,8 +46,8 @@ pub(crate) struct Pages {
     offered: usize,
     /// The driver has been asked to take pages back, and has not yet come for any.
     offer_open: bool,
-    /// The driver has said that it has no memory, and the waiting command has yet to fail.
-    denied: bool,
+    /// The driver has just said that it has no memory, which fails the command that waits.
+    pub(super) denied: bool,
     replies: u32,
     /// The page that firmware uses next.
     cursor: usize,
@@ -142,7 +142,6 @@ impl ConnectX5 {
 
     pub(crate) fn ask_for_pages(&mut self, context: &Context, count: usize) {
         self.pages.owed += count;
-        self.pages.denied = false;
         if !self.tell_driver(context, count as i32) {
             self.pages.untold += count;
         }

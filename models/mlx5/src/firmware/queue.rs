@@ -81,6 +81,7 @@ impl ConnectX5 {
             self.finish(context, command);
             next = 0;
         }
+        self.pages.denied = false;
         let delayed = self.commands.running.iter().filter_map(|command| command.due);
         delayed.filter(|due| *due > context.now()).min()
     }

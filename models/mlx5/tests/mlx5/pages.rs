@@ -41,6 +41,13 @@ fn a_command_fails_when_the_driver_has_no_memory() {
     let (mut driver, draft) = stalled();
     driver.manage_pages(0, 0, &[]).unwrap();
     assert_eq!(driver.reply(&draft), Some(Err(Status::NoResErr)));
+
+    // Refusing the second request too does not count against the next command.
+    driver.manage_pages(0, 0, &[]).unwrap();
+    driver.poll_events();
+    driver.ring(&draft);
+    driver.serve_pages();
+    assert!(driver.reply(&draft).unwrap().is_ok());
 }
 
 #[test]
