@@ -38,13 +38,22 @@ pub(crate) struct Capabilities {
 impl Capabilities {
     pub(crate) fn new(config: &Config) -> Self {
         let maximum = Groups { general: general(config), atomic: atomic(), roce: roce(config) };
+        Self::starting_from(config.link, maximum)
+    }
+
+    /// Forgets the driver's choices.
+    pub(super) fn restore_defaults(&mut self) {
+        *self = Self::starting_from(self.link, self.maximum.clone());
+    }
+
+    fn starting_from(link: LinkType, maximum: Groups) -> Self {
         let mut current = maximum.clone();
         current.general.set_log_max_qp(14);
         current.general.set_cmdif_checksum(SIGN_ONLY);
         current.general.set_uar_4k(false);
         current.general.set_log_uar_page_sz(0);
         current.roce.set_sw_r_roce_src_udp_port(false);
-        Self { link: config.link, maximum, current }
+        Self { link, maximum, current }
     }
 
     /// For a host that cannot deliver a WQE in one store.

@@ -145,7 +145,7 @@ impl ConnectX5 {
         require!(held == 0, BadSysStateErr, "{held} firmware pages have not been reclaimed");
         self.phase = Phase::Disabled;
         self.issi = 0;
-        self.capabilities = Capabilities::new(&self.config);
+        self.capabilities.restore_defaults();
         Ok(())
     }
 
