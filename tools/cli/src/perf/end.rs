@@ -109,7 +109,9 @@ impl End {
             ..QpOptions::default()
         };
         let (for_sends, for_receives) =
-            adapter.completions_for(plan.connection.into(), &options)?;
+            adapter.completions_for(plan.connection.into(), &options).context(
+                "the adapter has no such queue pair; see -c, --tx-depth and --inline-size",
+            )?;
         // A shared queue is rounded up, and keeps an entry spare.
         let for_srq = 2 * (in_srq + SHALLOWEST);
         let cq =
@@ -291,7 +293,7 @@ impl End {
             Ok(())
         };
         check().with_context(|| {
-            format!("message {message} ({len} bytes) of queue pair {lane} is corrupt")
+            format!("{len}-byte message {message} of queue pair {lane} is corrupt")
         })
     }
 

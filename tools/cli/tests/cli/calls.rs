@@ -30,6 +30,7 @@ fn a_wrong_call_exits_2_and_names_the_cause() {
         (perf("write-bw -m 1500"), "256, 512"),
         (perf("write-bw -m 4096 --ethernet-mtu 1500"), "allows 1024"),
         (perf("write-bw -I 4K"), "at most"),
+        (perf("write-bw -t 8192 -s 900 -I 900"), "--tx-depth and --inline-size"),
         (perf("write-bw -c UD"), "use -c RC"),
         (perf("read-bw -c UC"), "use -c RC"),
         (perf("send-bw -c UD -s 8K"), "one packet"),

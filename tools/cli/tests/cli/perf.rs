@@ -18,9 +18,9 @@ const UNRELIABLE: [&str; 6] = [
 fn every_size_survives_loss_with_retransmissions_counted() {
     let sizes: Vec<u64> = (1..=23).map(|power| 1 << power).collect();
     for test in DATA_TESTS {
-        let report = report(&format!("perf {test} -d emu:mlx5,loss=0.01 -a -n 2 -u 11 --verify"));
+        let report = report(&format!("perf {test} -d emu:mlx5,loss=0.01 -a -n 20 --verify"));
         assert_eq!(column(&report, "bytes"), sizes);
-        assert_eq!(column(&report, "iterations"), [2; 23]);
+        assert_eq!(column(&report, "iterations"), [20; 23]);
         assert!(column(&report, "retransmissions").iter().sum::<u64>() > 0, "{test}");
     }
 }
@@ -35,7 +35,7 @@ fn verify_names_a_corrupt_byte_that_nothing_else_notices() {
     }
     run("perf write-bw -d emu:mlx5,corrupt=1 -s 1 -n 1 --verify")
         .exits(1)
-        .complains("message 0 (1 bytes) of queue pair 0 is corrupt: the byte at offset 0");
+        .complains("1-byte message 0 of queue pair 0 is corrupt: the byte at offset 0");
 }
 
 #[test]
