@@ -79,8 +79,16 @@ impl OpenOptions {
 
     /// Opens the adapter behind a function that has just been reset.
     pub fn open_function(&self, function: Arc<dyn PciFunction>) -> Result<Adapter> {
-        let ethernet_mtu = self.ethernet_mtu.unwrap_or(STANDARD_MTU);
-        let options = hcakit_mlx5::Options { ethernet_mtu, blueflame: self.blueflame };
+        self.start(function, STANDARD_MTU)
+    }
+
+    pub(crate) fn start(
+        &self,
+        function: Arc<dyn PciFunction>,
+        default_ethernet_mtu: u16,
+    ) -> Result<Adapter> {
+        let &Self { ethernet_mtu, blueflame, .. } = self;
+        let options = hcakit_mlx5::Options { ethernet_mtu, default_ethernet_mtu, blueflame };
         let family = AnyFamily::Mlx5(Mlx5::open(function, &options)?);
         let device = family.device();
         for address in &self.addresses {

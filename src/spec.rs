@@ -21,22 +21,21 @@ impl FromStr for DeviceSpec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Error::check(
-            "the length of an adapter's name",
-            text.trim().len() as u64,
-            1,
-            LONGEST as u64,
-        )?;
-        match text.split_once(':') {
-            #[cfg(feature = "emu")]
-            Some((scheme, rest)) if scheme.trim().eq_ignore_ascii_case("emu") => {
-                rest.parse().map(Self::Emulated)
-            }
-            #[cfg(not(feature = "emu"))]
-            Some((scheme, _)) if scheme.trim().eq_ignore_ascii_case("emu") => {
-                Err(Error::Invalid("emulated adapters need hcakit's `emu` feature".into()))
-            }
-            _ => Ok(Self::Host(text.trim().into())),
+        let text = text.trim();
+        if text.is_empty() {
+            return Err(Error::Invalid(
+                "the adapter's name is empty; give a PCI address, an interface name or emu:mlx5"
+                    .into(),
+            ));
         }
+        Error::check("the length of an adapter's name", text.len() as u64, 1, LONGEST as u64)?;
+        let scheme = text.split([':', ',']).next().unwrap_or_default();
+        if !scheme.trim_end().eq_ignore_ascii_case("emu") {
+            return Ok(Self::Host(text.into()));
+        }
+        #[cfg(feature = "emu")]
+        return text[scheme.len()..].trim_start_matches(':').parse().map(Self::Emulated);
+        #[cfg(not(feature = "emu"))]
+        Err(Error::Invalid("emulated adapters need hcakit's `emu` feature".into()))
     }
 }

@@ -66,8 +66,6 @@ impl OpenOptions {
     ///
     /// [`ServiceMode::Manual`]: crate::ServiceMode::Manual
     pub fn open_card(&self, card: &Card) -> Result<Adapter> {
-        let options =
-            Self { ethernet_mtu: self.ethernet_mtu.or(Some(ETHERNET_MTU)), ..self.clone() };
-        options.open_function(Arc::new(card.open("emu:mlx5").map_err(failed)?))
+        self.start(Arc::new(card.open("emu:mlx5").map_err(failed)?), ETHERNET_MTU)
     }
 }

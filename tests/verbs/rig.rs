@@ -55,11 +55,19 @@ impl<F: Family> Subject<F> {
 }
 
 /// A card that, when dropped, must have seen no misuse and must hold no memory.
-pub struct Judged(Card);
+pub struct Judged(pub Card);
 
 impl Judged {
     pub fn plug(fabric: &Fabric, spec: &str) -> Self {
         Self(spec.parse::<Spec>().unwrap().plug(fabric).unwrap())
+    }
+
+    /// Judges a driver that has gone, and that may have ended with a reset.
+    #[track_caller]
+    pub fn expect_reset(&self) {
+        let report = self.take_report();
+        assert_eq!((report.violation_count, report.firmware_pages), (0, 0), "{report}");
+        assert_eq!(self.mappings(), 0, "memory is still mapped");
     }
 }
 

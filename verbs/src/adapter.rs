@@ -101,4 +101,11 @@ impl<F: Family> Adapter<F> {
     pub fn service(&self) -> &Arc<dyn Service> {
         &self.service
     }
+
+    /// Drops it, and says whether that closed the adapter in good order. It fails if the adapter
+    /// had to be reset, or if a clone or an object made from it is keeping it open.
+    pub fn close(self) -> Result<()> {
+        drop(self.family);
+        self.service.check_closed()
+    }
 }

@@ -79,7 +79,8 @@ impl Endpoint {
 pub struct Route {
     /// The port to reach.
     pub peer: Address,
-    /// The local GID to send from. `None` takes the newest of the peer's kind.
+    /// The local GID to send from. `None` takes the newest of the peer's kind. On InfiniBand, giving
+    /// one adds a global route header even within the subnet, as a peer on a virtual function needs.
     pub source: Option<Gid>,
     /// The DSCP, shifted left by two.
     pub traffic_class: u8,

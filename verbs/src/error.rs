@@ -1,6 +1,7 @@
 //! Failures of the control path. Posting has [`Refused`](crate::Refused), and completions have
 //! [`Failure`](crate::Failure).
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::{Refused, Why};
@@ -9,7 +10,7 @@ use crate::{Refused, Why};
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why a call failed. Each message names the cause and the cure.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The PCI function could not be reached.
@@ -91,6 +92,13 @@ impl Error {
         } else {
             Err(Self::Limit { what, requested, min, max })
         }
+    }
+}
+
+/// `unwrap` and a failing `main` print this, so it too is the message.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::{Path, Qpn};
 
 /// A request that failed. Its queue pair is in the error state, and flushes what follows.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Failure {
     /// The queue pair.
     pub qp: Qpn,
@@ -108,7 +108,7 @@ impl fmt::Display for Failure {
             Work::Receive => "receive",
             Work::Other => "request",
         };
-        write!(f, "{work} {} on QP {}", self.tag, self.qp)?;
+        write!(f, "{work} with tag {} on QP {}", self.tag, self.qp)?;
         if let Some(Path { qp, route, mtu, .. }) = &self.path {
             write!(f, " (peer QP {qp} at {}, MTU {mtu})", route.peer)?;
         }
@@ -117,6 +117,13 @@ impl fmt::Display for Failure {
             write!(f, " (vendor syndrome {:#x})", self.vendor_syndrome)?;
         }
         self.after.map_or(Ok(()), |first| write!(f, "; the first failure was: {first}"))
+    }
+}
+
+/// `unwrap` and a failing `main` print this, so it too is the message.
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -84,7 +84,7 @@ pub struct Features {
     pub shared_receive_queues: bool,
     /// Compare-and-swap and fetch-and-add.
     pub atomics: bool,
-    /// Two of its own queue pairs can be connected while the link is down.
+    /// Two of its own RC queue pairs can be connected while the link is down.
     pub loopback_without_link: bool,
 }
 

@@ -177,8 +177,7 @@ impl<F: Family> QpControl<F> {
     fn check(&self, transition: &Transition) -> Result<()> {
         let deepest = self.family.device().info().limits.read_depth.into();
         match *transition {
-            Transition::ReadyToReceive { path, read_depth, .. } => {
-                Error::check("`hop_limit`", path.route.hop_limit.into(), 1, 255)?;
+            Transition::ReadyToReceive { read_depth, .. } => {
                 Error::check("`read_depth`", read_depth.into(), 0, deepest)
             }
             Transition::ReadyToSend { read_depth, retries, rnr_retries, .. } => {

@@ -96,7 +96,7 @@ impl Device for Mlx5 {
     }
 
     fn destination(&self, route: &Route, qp: Qpn, qkey: Qkey) -> Result<Destination> {
-        let vector = self.0.port.address_vector(route, qp)?.with_qkey(qkey.0);
+        let vector = self.0.port.address_vector(&self.0.firmware, route, qp)?.with_qkey(qkey.0);
         // SAFETY: it is a whole address vector, and says so, so that no byte is taken for data.
         Ok(unsafe { Destination::new(vector.with_extended(true).with_remote_qpn(qp.get()).0) })
     }

@@ -32,7 +32,9 @@ pub use rings::{CompletionRing, RawRing, ReceiveRing, SendRing, SharedRing};
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The largest IP packet of an Ethernet port.
-    pub ethernet_mtu: u16,
+    pub ethernet_mtu: Option<u16>,
+    /// The same if none is given, as far as the port allows.
+    pub default_ethernet_mtu: u16,
     /// Whether to push small requests with one 64-byte store, if a probe shows that it works.
     pub blueflame: bool,
 }

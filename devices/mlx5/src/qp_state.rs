@@ -136,7 +136,8 @@ impl QpDriver for Qp {
         match *transition {
             Transition::ReadyToReceive { path, psn, access, read_depth, rnr_delay } => {
                 let optional = self.allow(&mut context, access)?;
-                context.set_primary_address_path(hca.port.path(hca, &path, self.number())?);
+                let way = hca.port.path(hca, &path, self.number(), self.transport)?;
+                context.set_primary_address_path(way);
                 context.set_mtu(path.mtu.code());
                 context.set_log_msg_max(hca.info.limits.message_bytes.ilog2() as u8);
                 context.set_remote_qpn(path.qp.get());

@@ -117,7 +117,7 @@ fn a_silent_peer_is_named<F: Family>(subject: &Subject<F>) {
 
     let peer = b.control.endpoint().unwrap();
     let (qp, address, mtu) = (peer.qp.to_string(), peer.address.to_string(), peer.mtu.to_string());
-    assert_says(failure, &["send 7", &qp, &address, &mtu, "did not answer"]);
+    assert_says(failure, &["send with tag 7", &qp, &address, &mtu, "did not answer"]);
 }
 
 fn a_receiver_that_is_not_ready_is_waited_for_or_given_up<F: Family>(subject: &Subject<F>) {

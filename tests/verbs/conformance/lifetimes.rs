@@ -5,7 +5,7 @@ use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
-use hcakit::{Access, Cause, Completion, Inline, Post, QpOptions, Request};
+use hcakit::{Access, Cause, Completion, Inline, Post, QpOptions, Request, Transition};
 use hcakit_verbs::driver::Family;
 
 use crate::rig::{BUFFER, BUFFERS, Done, Node, Rig, Subject, connect, filled, pattern, shallow};
@@ -20,6 +20,8 @@ cases!(
     a_forgotten_batch_is_harmless,
     forgotten_buffers_are_never_handed_out_twice,
     a_panicking_handler_loses_one_completion,
+    a_failed_lending_queue_takes_no_receives,
+    a_forgotten_batch_of_receives_leaves_the_queue_usable,
 );
 
 fn objects_drop_in_any_order_under_traffic<F: Family>(subject: &Subject<F>) {
@@ -232,7 +234,7 @@ fn a_panicking_handler_loses_one_completion<F: Family>(subject: &Subject<F>) {
             true => b.receive.lend(&mut b.pool).unwrap(),
             false => b.post_receives(0..4),
         }
-        for turn in 0..4 {
+        for turn in 0..10 {
             a.send.send(filled(&mut a.pool, turn, 9), Request::signalled(turn)).unwrap();
             rig.a.run(Duration::from_millis(1));
             for cq in [&mut a.cq.queue, &mut b.cq.queue] {
@@ -245,5 +247,34 @@ fn a_panicking_handler_loses_one_completion<F: Family>(subject: &Subject<F>) {
             }
         }
         assert_eq!((a.pool.available(), b.pool.available()), (BUFFERS, BUFFERS - 4));
+    }
+}
+
+fn a_failed_lending_queue_takes_no_receives<F: Family>(subject: &Subject<F>) {
+    let rig = subject.rig();
+    let (mut a, mut b) = rig.sized_pair(shallow(4));
+    b.receive.lend(&mut b.pool).unwrap();
+    for tag in 0..8 {
+        a.send.send(Inline(b"x"), Request::signalled(tag)).unwrap();
+        a.cq.sent(tag);
+        b.cq.next();
+    }
+    b.control.modify(&Transition::Error).unwrap();
+    assert_eq!(b.cq.rest().len(), 4);
+    assert!(b.receive.post(b.pool.take().unwrap(), 9).is_err());
+    b.cq.expect_nothing();
+}
+
+fn a_forgotten_batch_of_receives_leaves_the_queue_usable<F: Family>(subject: &Subject<F>) {
+    let rig = subject.rig();
+    let (mut a, mut b) = rig.sized_pair(shallow(4));
+    let (region, mut batch) = (rig.b.domain.region(9, Access::LOCAL).unwrap(), b.receive.batch());
+    batch.post(region.span(..).unwrap(), 0).unwrap();
+    mem::forget(batch);
+    for tag in 0..10 {
+        b.post_receives([tag]);
+        a.send.send(filled(&mut a.pool, tag, 9), Request::signalled(tag)).unwrap();
+        assert_eq!(*b.cq.received(tag).1, pattern(tag, 9));
+        a.cq.sent(tag);
     }
 }

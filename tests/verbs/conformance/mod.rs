@@ -12,6 +12,7 @@ use crate::rig::Subject;
 macro_rules! cases {
     ($($case:ident),* $(,)?) => {
         cases!(@ mlx5_ethernet, MLX5_ETHERNET: $($case)*);
+        cases!(@ mlx5_infiniband, MLX5_INFINIBAND: $($case)*);
         cases!(@ mlx5_blueflame, MLX5_BLUEFLAME: $($case)*);
     };
     (@ $module:ident, $subject:ident: $($case:ident)*) => {
@@ -35,6 +36,8 @@ mod transports;
 
 pub const MLX5_ETHERNET: Subject<AnyFamily> =
     Subject { spec: "mlx5", open: |options, card| options.open_card(card), delay_dma: delay_mlx5 };
+
+pub const MLX5_INFINIBAND: Subject<AnyFamily> = Subject { spec: "mlx5,link=ib", ..MLX5_ETHERNET };
 
 pub const MLX5_BLUEFLAME: Subject<AnyFamily> = Subject {
     open: |options, card| OpenOptions { blueflame: true, ..options }.open_card(card),

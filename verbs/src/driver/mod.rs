@@ -130,6 +130,9 @@ pub trait Service: Debug + Send + Sync {
 
     /// Gives up on the adapter and resets it.
     fn fail(&self, reason: String);
+
+    /// Succeeds once the adapter has been closed in good order.
+    fn check_closed(&self) -> Result<()>;
 }
 
 /// The control side of a queue pair.

@@ -94,7 +94,9 @@ impl Firmware {
     /// been answered, so the wait drains the event queues.
     pub fn run<O: Layout>(&self, command: &Command) -> Result<Reply<O>> {
         self.check_process()?;
-        let reply = self.run_in(&mut self.lent.commands.lock(), command, || self.drain_events());
+        let slot = &mut *self.lent.commands.lock();
+        *self.starved.lock() = None;
+        let reply = self.run_in(slot, command, || self.drain_events());
         reply.map_err(|error| match error {
             Error::Firmware { status, .. } if status == Status::NoResErr as u8 => {
                 // Whoever is answering the request holds the queues until it has left its reason.
@@ -144,7 +146,11 @@ impl Firmware {
         // A timeout is no refusal: firmware may still act, so only a reset makes it safe to go on.
         if !done {
             let timeout = self.greeting.command_timeout;
-            return Err(self.give_up(format!("firmware did not answer {name} within {timeout:?}")));
+            let starved = self.starved.lock().take();
+            let cause = starved.map_or(String::new(), |error| format!(", short of pages: {error}"));
+            return Err(
+                self.give_up(format!("firmware did not answer {name} within {timeout:?}{cause}"))
+            );
         }
         match slot.collect(output, self.signs_replies.load(Ordering::Relaxed)) {
             Err(Error::Failed(reason)) => Err(self.give_up(format!("{name} failed with {reason}"))),

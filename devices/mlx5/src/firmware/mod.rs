@@ -13,7 +13,7 @@ mod service;
 mod slot;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 use std::{mem, process};
 
@@ -42,11 +42,22 @@ const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(Debug)]
 enum State {
     Running,
+    Closed,
     /// `quiet` is whether the function is known to do no more DMA.
     Stopped {
         reason: String,
         quiet: bool,
     },
+}
+
+impl State {
+    fn check_running(&self) -> Result<()> {
+        match self {
+            Self::Running => Ok(()),
+            Self::Closed => Err(Error::Failed("it has been closed".into())),
+            Self::Stopped { reason, .. } => Err(Error::Failed(reason.clone())),
+        }
+    }
 }
 
 /// The memory that firmware may use until it is quiet.
@@ -65,7 +76,7 @@ pub(crate) struct Firmware {
     lent: Arc<Lent>,
     signs_replies: AtomicBool,
     state: Mutex<State>,
-    /// Why firmware did not get the pages that it last asked for.
+    /// Why firmware did not get pages that it asked for during this command.
     starved: Mutex<Option<Error>>,
     pulse: Mutex<Pulse>,
     interrupts: Vec<EventFd>,
@@ -73,6 +84,7 @@ pub(crate) struct Firmware {
     cqs: Mutex<FxHashMap<u32, Arc<CqShared>>>,
     /// The queue pairs that will take nothing more from their shared queues.
     past_last_receive: Mutex<FxHashSet<Qpn>>,
+    port_events: AtomicU64,
     opener: u32,
 }
 
@@ -115,6 +127,7 @@ impl Firmware {
             inbox: EventInbox::new()?,
             cqs: Mutex::default(),
             past_last_receive: Mutex::default(),
+            port_events: AtomicU64::new(0),
             opener: process::id(),
         };
         firmware.initial.publish_queue(queue.iova());
@@ -133,10 +146,7 @@ impl Firmware {
     }
 
     pub fn check_running(&self) -> Result<()> {
-        match &*self.state.lock() {
-            State::Running => Ok(()),
-            State::Stopped { reason, .. } => Err(Error::Failed(reason.clone())),
-        }
+        self.state.lock().check_running()
     }
 
     /// Whether the adapter has stopped without proof that its DMA has.
@@ -152,8 +162,8 @@ impl Firmware {
             return forked;
         }
         let mut state = self.state.lock();
-        if let State::Stopped { reason, .. } = &*state {
-            return Error::Failed(reason.clone());
+        if let Err(stopped) = state.check_running() {
+            return stopped;
         }
         let reset = self.space.reset_function();
         if let Err(error) = &reset {
@@ -173,7 +183,7 @@ impl Firmware {
     /// Ends an orderly teardown.
     pub fn stop(&self) -> Result<()> {
         config::disable_dma(&**self.space.function())?;
-        *self.state.lock() = State::Stopped { reason: "it has been closed".into(), quiet: true };
+        *self.state.lock() = State::Closed;
         Ok(())
     }
 

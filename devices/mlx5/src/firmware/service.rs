@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use hcakit_layouts::Layout;
@@ -9,10 +10,10 @@ use hcakit_layouts::mlx5::{
     CompletionEvent, CqErrorEvent, Eqe, EventType, PageEvent, PortChange, QueueEvent,
 };
 use hcakit_verbs::driver::{CqShared, EventInbox, Service};
-use hcakit_verbs::{Event, Qpn, Result};
+use hcakit_verbs::{Error, Event, Qpn, Result};
 
-use super::Firmware;
 use super::pages::PageRequest;
+use super::{Firmware, State};
 
 const HEALTH_INTERVAL: Duration = Duration::from_secs(2);
 /// How many looks in a row may find the health counter where it was.
@@ -67,6 +68,14 @@ impl Firmware {
         CqWatch { firmware: self.clone(), number }
     }
 
+    /// How often the port has changed.
+    pub fn port_events(&self) -> u64 {
+        if self.check_process().and_then(|()| self.check_running()).is_ok() {
+            self.drain_events();
+        }
+        self.port_events.load(Ordering::Relaxed)
+    }
+
     /// Waits a while for a failed queue pair to have done with its shared queue.
     pub fn await_last_receive(&self, qp: Qpn) -> Result<()> {
         let reported = |_| {
@@ -113,7 +122,10 @@ impl Firmware {
                     pages: wish.num_pages().cast_signed(),
                 };
                 // Firmware has been told, and fails the command that needed them.
-                return *self.starved.lock() = self.answer(request).err();
+                if let Err(error) = self.answer(request) {
+                    *self.starved.lock() = Some(error);
+                }
+                return;
             }
             // Completions have been lost, so buffers can come back only through a reset.
             EventType::CqError => {
@@ -121,11 +133,14 @@ impl Firmware {
                     .fail(format!("a completion queue broke: {:?}", CqErrorEvent::read(&data)));
             }
             EventType::SrqCatasError => return self.fail(format!("shared queue {queue} broke")),
-            EventType::PortChange => match PortChange::from_code(event.sub_type()) {
-                Some(PortChange::Active) => Event::PortUp,
-                Some(PortChange::Down | PortChange::Initialized) => Event::PortDown,
-                _ => Event::PortChanged,
-            },
+            EventType::PortChange => {
+                self.port_events.fetch_add(1, Ordering::Relaxed);
+                match PortChange::from_code(event.sub_type()) {
+                    Some(PortChange::Active) => Event::PortUp,
+                    Some(PortChange::Down | PortChange::Initialized) => Event::PortDown,
+                    _ => Event::PortChanged,
+                }
+            }
             EventType::CommEst => Event::Established(qp),
             EventType::WqCatasError => Event::QpFailed(qp, "the adapter could not process it"),
             EventType::WqInvalReqError => Event::QpFailed(qp, "its peer sent an invalid request"),
@@ -190,5 +205,16 @@ impl Service for Firmware {
 
     fn fail(&self, reason: String) {
         self.give_up(reason);
+    }
+
+    fn check_closed(&self) -> Result<()> {
+        self.check_process()?;
+        match &*self.state.lock() {
+            State::Closed => Ok(()),
+            state => state.check_running().and(Err(Error::Invalid(
+                "the adapter is still in use; drop its queues, pools, buffers and domains first"
+                    .into(),
+            ))),
+        }
     }
 }

@@ -56,22 +56,22 @@ fn modify_vport(fields: ModifyNicVportFieldSelect, context: NicVportContext) -> 
     Command::new(Opcode::ModifyNicVportContext, input)
 }
 
-/// Sets the physical port's MTU, or on a virtual function keeps within it. It gives the frame size.
-fn set_port_mtu(firmware: &Firmware, ip_mtu: u16, virtual_function: bool) -> Result<u16> {
+/// Sets the physical port's MTU, or on a virtual function keeps within it. It gives the IP MTU.
+fn set_port_mtu(firmware: &Firmware, options: &Options, virtual_function: bool) -> Result<u16> {
     let key = PmtuReg::ZERO.with_local_port(PORT);
     let port = firmware.read_register(Register::Pmtu, key)?;
-    let largest = if virtual_function { port.oper_mtu() } else { port.max_mtu() };
-    let least = Mtu::B256.bytes() + u32::from(ROCE_HEADERS);
-    Error::check(
-        "the Ethernet MTU",
-        ip_mtu.into(),
-        least.into(),
-        largest.saturating_sub(FRAMING).into(),
-    )?;
+    let (what, frame) = match virtual_function {
+        true => ("the Ethernet MTU, which the physical function's limits,", port.oper_mtu()),
+        false => ("the Ethernet MTU", port.max_mtu()),
+    };
+    let (least, most) =
+        (Mtu::B256.bytes() + u32::from(ROCE_HEADERS), frame.saturating_sub(FRAMING));
+    let ip_mtu = options.ethernet_mtu.unwrap_or(options.default_ethernet_mtu.min(most));
+    Error::check(what, ip_mtu.into(), least.into(), most.into())?;
     if !virtual_function {
         firmware.write_register(Register::Pmtu, key.with_admin_mtu(ip_mtu + FRAMING))?;
     }
-    Ok(ip_mtu + FRAMING)
+    Ok(ip_mtu)
 }
 
 /// A virtual function has no MAC until its physical function gives it one, so it picks its own.
@@ -102,9 +102,9 @@ impl Ethernet {
                 "RoCEv2 on this function; enable RoCE in its firmware's configuration".into(),
             ));
         }
-        let frame = set_port_mtu(firmware, options.ethernet_mtu, virtual_function)?;
+        let ip_mtu = set_port_mtu(firmware, options, virtual_function)?;
         let fields = ModifyNicVportFieldSelect::ZERO.with_mtu(true).with_roce_en(true);
-        let context = NicVportContext::ZERO.with_mtu(frame).with_roce_en(true);
+        let context = NicVportContext::ZERO.with_mtu(ip_mtu + FRAMING).with_roce_en(true);
         firmware.run::<CmdOut>(&modify_vport(fields, context))?;
         // Some firmware accepts the command and leaves RoCE off.
         let vport = query_vport(firmware)?;
@@ -114,7 +114,7 @@ impl Ethernet {
 
         let port = Self {
             mac: choose_mac(firmware, &vport)?,
-            ip_mtu: options.ethernet_mtu,
+            ip_mtu,
             table: Mutex::default(),
             table_size: caps.roce.roce_address_table_size().min(256).into(),
             table_port: if caps.general.num_vhca_ports() > 0 { PORT } else { 0 },

@@ -1,15 +1,17 @@
 //! The port, and paths from it.
 
 mod ethernet;
+mod infiniband;
 
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{AddressVector, Ads, PaosReg, Register};
 use hcakit_verbs::{
-    Address, Error, Guid, LinkLayer, LocalAddress, Mtu, Path, PortInfo, PortState, Qpn, Result,
-    Route,
+    Address, Error, Guid, LinkLayer, LocalAddress, Mtu, Path, PortInfo, Qpn, Result, Route,
+    Transport,
 };
 
 use self::ethernet::Ethernet;
+use self::infiniband::Infiniband;
 use crate::capabilities::Capabilities;
 use crate::firmware::Firmware;
 use crate::{Hca, Options};
@@ -20,6 +22,7 @@ pub(crate) const PORT: u8 = 1;
 #[derive(Debug)]
 pub(crate) enum Port {
     Ethernet(Ethernet),
+    InfiniBand(Infiniband),
 }
 
 impl Port {
@@ -33,7 +36,8 @@ impl Port {
         let configured = match caps.link_layer() {
             LinkLayer::Ethernet => Ethernet::configure(firmware, caps, virtual_function, options)
                 .map(|(port, guid)| (Self::Ethernet(port), guid))?,
-            LinkLayer::InfiniBand => return Err(Error::Unsupported("InfiniBand".into())),
+            LinkLayer::InfiniBand => Infiniband::new(firmware, caps)
+                .map(|(port, guid)| (Self::InfiniBand(port), guid))?,
         };
         // The physical port is its physical function's to run.
         if !virtual_function {
@@ -46,47 +50,61 @@ impl Port {
     pub fn query(&self, firmware: &Firmware) -> Result<PortInfo> {
         match self {
             Self::Ethernet(port) => port.query(firmware),
+            Self::InfiniBand(port) => port.query(firmware),
         }
     }
 
-    pub fn address(&self, _firmware: &Firmware) -> Result<(Address, Mtu)> {
+    pub fn address(&self, firmware: &Firmware) -> Result<(Address, Mtu)> {
         match self {
             Self::Ethernet(port) => Ok(port.address()),
+            Self::InfiniBand(port) => port.address(firmware),
         }
     }
 
     pub fn add_address(&self, firmware: &Firmware, address: LocalAddress) -> Result<()> {
         match self {
             Self::Ethernet(port) => port.add_address(firmware, address),
+            Self::InfiniBand(_) => Err(Error::Invalid(format!(
+                "an InfiniBand port cannot have {}; its subnet manager gives it its addresses",
+                address.ip,
+            ))),
         }
     }
 
     /// A datagram's way to `route`'s peer. `flow` spreads traffic over a network's equal paths.
-    pub fn address_vector(&self, route: &Route, flow: Qpn) -> Result<AddressVector> {
+    pub fn address_vector(
+        &self,
+        firmware: &Firmware,
+        route: &Route,
+        flow: Qpn,
+    ) -> Result<AddressVector> {
+        Error::check("`hop_limit`", route.hop_limit.into(), 1, 255)?;
         match self {
             Self::Ethernet(port) => port.address_vector(route, flow),
+            Self::InfiniBand(port) => port.address_vector(firmware, route),
         }
     }
 
     /// A connection's way to its peer.
-    pub fn path(&self, hca: &Hca, path: &Path, own: Qpn) -> Result<Ads> {
+    pub fn path(&self, hca: &Hca, path: &Path, own: Qpn, transport: Transport) -> Result<Ads> {
+        let Route { peer, traffic_class, priority, .. } = path.route;
         let ads = Ads::ZERO.with_vhca_port_num(PORT);
-        let to_self = match self {
-            Self::Ethernet(port) => port.is_own(&path.route.peer),
+        // Forced loopback needs no link. It is used with one too, or the two ends would choose
+        // differently if the link came up between them.
+        let loops_back = match self {
+            Self::Ethernet(port) => port.is_own(&peer) && transport == Transport::Reliable,
+            Self::InfiniBand(port) => port.is_own(&peer),
         };
-        if to_self
-            && hca.info.features.loopback_without_link
-            && self.query(&hca.firmware)?.state != PortState::Active
-        {
+        if loops_back && hca.info.features.loopback_without_link {
             return Ok(ads.with_fl(true));
         }
         // Both ends get the same flow, so that a network can keep both directions on one path.
-        let vector = self.address_vector(&path.route, Qpn::wrapping(own.get() ^ path.qp.get()))?;
+        let flow = Qpn::wrapping(own.get() ^ path.qp.get());
+        let vector = self.address_vector(&hca.firmware, &path.route, flow)?;
         let ads = ads
             .with_src_addr_index(vector.src_addr_index())
             .with_hop_limit(vector.hop_limit())
             .with_rgid_rip(vector.rgid());
-        let Route { peer, traffic_class, priority, .. } = path.route;
         Ok(match self {
             Self::Ethernet(_) => {
                 let (high, low) = ethernet::split(peer.mac);
@@ -97,6 +115,11 @@ impl Port {
                     .with_dscp(traffic_class >> 2)
                     .with_eth_prio(priority)
             }
+            Self::InfiniBand(_) => ads
+                .with_rlid(vector.rlid())
+                .with_sl(vector.sl())
+                .with_grh(vector.grh())
+                .with_tclass(vector.tclass()),
         })
     }
 }
