@@ -1,10 +1,12 @@
 //! Every family behind one type, so that applications name none.
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use hcakit_mlx5::{self as mlx5, Mlx5};
 use hcakit_verbs::driver::{
     CompletionRing, Cursor, Device, Entry, Family, Fault, Handle, NewQp, Operation, QpPlan,
-    ReceiveRing, SendRing,
+    ReceiveRing, ReceiveWindow, SendLedger, SendRing,
 };
 use hcakit_verbs::{CqHandle, Payload, Refused, Request, Result, SrqHandle, Target, Wake};
 
@@ -96,6 +98,30 @@ impl<M: SendRing> SendRing for Any<M> {
         // SAFETY: the caller's promise.
         unsafe { each!(self, ring => ring.ring(cursor)) }
     }
+
+    #[inline(always)]
+    fn inline_offset(&self, operation: &Operation<'_>) -> usize {
+        each!(self, ring => ring.inline_offset(operation))
+    }
+
+    #[inline(always)]
+    unsafe fn patch(&mut self, offset: usize, data: &[u8]) {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, ring => ring.patch(offset, data)) }
+    }
+
+    fn abandon(&mut self) {
+        each!(self, ring => ring.abandon())
+    }
+
+    fn is_idle(&self) -> bool {
+        each!(self, ring => ring.is_idle())
+    }
+
+    unsafe fn rewind(&mut self) -> Arc<SendLedger> {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, ring => ring.rewind()) }
+    }
 }
 
 impl<M: ReceiveRing> ReceiveRing for Any<M> {
@@ -126,8 +152,9 @@ impl<M: ReceiveRing> ReceiveRing for Any<M> {
         unsafe { each!(self, ring => ring.ring(head)) }
     }
 
-    fn close(&mut self) {
-        each!(self, ring => ring.close())
+    unsafe fn window(&mut self) -> &mut ReceiveWindow {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, ring => ring.window()) }
     }
 }
 

@@ -19,12 +19,12 @@ pub use any::AnyFamily;
 pub use hcakit_hal as hal;
 pub use hcakit_verbs::{
     Access, AdapterInfo, Address, Buf, Cause, Completion, ConnectOptions, Connected, Counter,
-    CqHandle, Datagram, Destination, DmaAccess, Endpoint, Error, Event, Failure, Features, Freed,
-    Gid, Guid, Handler, Inline, Lid, Limits, LinkLayer, LocalAddress, LocalKey, MacAddr, Mtu,
-    PageSize, Path, Payload, Pkey, Placement, Pool, PortInfo, PortState, Post, PostDatagram, Psn,
-    Push, Qkey, QpOptions, QpState, QpStatus, Qpn, Received, Refused, Region, Remote, RemoteKey,
-    Request, Result, Retries, Route, Sent, Span, SrqHandle, Target, Ticks, Transition, Transport,
-    Wake, Why, Work, driver::Service,
+    CqHandle, Datagram, Destination, DmaAccess, Endpoint, Error, Ethernet, Event, Failure,
+    Features, Freed, Gid, Guid, Handler, Inline, Lid, Limits, LinkLayer, LocalAddress, LocalKey,
+    MacAddr, Mtu, Offload, PageSize, Path, Payload, Pkey, Placement, Pool, PortInfo, PortState,
+    Post, PostDatagram, PostFrame, Psn, Push, Qkey, QpOptions, QpState, QpStatus, Qpn, Received,
+    Refused, Region, Remote, RemoteKey, Request, Result, Retries, Route, Sent, Span, SrqHandle,
+    Target, Ticks, Transition, Transport, Wake, Why, Work, driver::Service,
 };
 pub use host::{HostAdapter, host_adapters, is_emulated};
 pub use open::{OpenOptions, ServiceMode, open};
@@ -47,6 +47,8 @@ pub type QpControl = verbs::QpControl<AnyFamily>;
 pub type SendQueue<K = Connected> = verbs::SendQueue<AnyFamily, K>;
 /// Requests that share a doorbell.
 pub type Batch<'a, K = Connected> = verbs::Batch<'a, AnyFamily, K>;
+/// An inline request that is written, and lacks only its last bytes and the doorbell.
+pub type Prepared<'a> = verbs::Prepared<'a, AnyFamily>;
 /// The receiving half of a queue pair.
 pub type ReceiveQueue = verbs::ReceiveQueue<AnyFamily>;
 /// Receives that several queue pairs draw on.

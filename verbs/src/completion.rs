@@ -37,6 +37,10 @@ pub struct Received {
     pub source_qp: Qpn,
     /// The port that sent a datagram, on InfiniBand.
     pub source_lid: Lid,
+    /// Whether a frame is TCP or UDP over IP, with every checksum right.
+    pub checksums_ok: bool,
+    /// The hash by which a frame was spread over several queues.
+    pub hash: u32,
     /// When it arrived.
     pub time: Ticks,
 }

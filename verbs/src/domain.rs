@@ -2,13 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use hcakit_dma::{DmaAccess, DmaMemory, Placement};
 
 use crate::driver::{Family, Handle, Memory, NewQp, QpNotes, QpPlan, Registration};
 use crate::{
-    Access, CqHandle, Datagram, Destination, Error, Pool, Psn, Qkey, QpControl, QpOptions, Qpn,
+    Access, CqHandle, Datagram, Destination, Error, Pool, Qkey, QpControl, QpOptions, Qpn,
     QueuePair, ReceiveQueue, Region, Result, Route, SendQueue, SharedQueue, Transport,
 };
 
@@ -122,16 +121,15 @@ impl<F: Family> Domain<F> {
                 "a queue pair on a shared queue must use that queue's completion queue".into(),
             ));
         }
-        let psn = options.first_psn.unwrap_or_else(|| Psn::wrapping(fastrand::u32(..)));
         let notes = Arc::new(QpNotes::default());
-        notes.ready_to_send.store(transport == Transport::Datagram, Ordering::Release);
+        notes.start(transport == Transport::Datagram, options.first_psn);
         let domain = &self.handle;
-        let plan = QpPlan { domain, transport, send_cq, receive_cq, options, psn, notes: &notes };
+        let plan = QpPlan { domain, transport, send_cq, receive_cq, options, notes: &notes };
         let NewQp { control: driver, sends, receives } = self.family.create_qp(&plan)?;
         Ok(QueuePair {
-            control: QpControl { family: self.family.clone(), driver, notes, transport, psn },
-            send: SendQueue::new(sends),
-            receive: ReceiveQueue { ring: receives },
+            send: SendQueue::new(sends, notes.clone()),
+            receive: ReceiveQueue { ring: receives, notes: notes.clone() },
+            control: QpControl { family: self.family.clone(), driver, notes, transport },
         })
     }
 

@@ -27,6 +27,7 @@ mod memory;
 mod queue_pair;
 mod queues;
 mod request;
+mod reset;
 
 pub use adapter::Adapter;
 pub use completion::{Completion, Handler, Received, Sent, Ticks};
@@ -45,7 +46,7 @@ pub use info::{
 pub use memory::{Access, Buf, Freed, LocalKey, Pool, Region, Remote, RemoteKey, Span};
 pub use queue_pair::{QpControl, QpOptions, QueuePair, Transport};
 pub use queues::{
-    Batch, CompletionQueue, Connected, CqHandle, Datagram, Post, PostDatagram, ReceiveBatch,
-    ReceiveQueue, SendQueue, SharedQueue, SrqHandle, Wake,
+    Batch, CompletionQueue, Connected, CqHandle, Datagram, Ethernet, Offload, Post, PostDatagram,
+    PostFrame, Prepared, ReceiveBatch, ReceiveQueue, SendQueue, SharedQueue, SrqHandle, Wake,
 };
 pub use request::{Destination, Inline, Payload, Refused, Request, Target, Why};

@@ -77,7 +77,6 @@ pub struct QpControl<F: Family> {
     pub(crate) driver: Arc<dyn QpDriver>,
     pub(crate) notes: Arc<QpNotes>,
     pub(crate) transport: Transport,
-    pub(crate) psn: Psn,
 }
 
 impl<F: Family> QpControl<F> {
@@ -91,7 +90,7 @@ impl<F: Family> QpControl<F> {
         let device = self.family.device();
         let (address, mtu) = device.address()?;
         let read_depth = device.info().limits.read_depth;
-        Ok(Endpoint { address, qp: self.number(), psn: self.psn, mtu, read_depth })
+        Ok(Endpoint { address, qp: self.number(), psn: self.notes.first_psn(), mtu, read_depth })
     }
 
     /// Makes it ready to receive from and send to `peer`, which must do the same with this end's

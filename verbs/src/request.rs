@@ -19,13 +19,22 @@ pub struct Request {
     pub solicited: bool,
     /// Delivered with a send or a write. A write with it uses up a receive.
     pub immediate: Option<u32>,
+    /// Whether it goes through the whole send path, and completes, but sends nothing.
+    pub rehearsal: bool,
 }
 
 impl Request {
     /// A request whose success is reported.
     #[inline(always)]
     pub const fn signalled(tag: u64) -> Self {
-        Self { tag, signalled: true, fenced: false, solicited: false, immediate: None }
+        Self {
+            tag,
+            signalled: true,
+            fenced: false,
+            solicited: false,
+            immediate: None,
+            rehearsal: false,
+        }
     }
 
     /// A request whose buffers come back with a later one's completion.
@@ -55,6 +64,14 @@ impl Request {
     #[must_use]
     pub const fn solicited(self) -> Self {
         Self { solicited: true, ..self }
+    }
+
+    /// Sets [`rehearsal`](Self::rehearsal). A sender that is mostly idle keeps its code and data in
+    /// cache by posting from its real call site, with a flag that is known only at run time.
+    #[inline(always)]
+    #[must_use]
+    pub const fn rehearse_if(self, rehearsal: bool) -> Self {
+        Self { rehearsal, ..self }
     }
 
     /// Sets [`immediate`](Self::immediate).

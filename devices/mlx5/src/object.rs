@@ -27,12 +27,15 @@ impl Firmware {
 pub(crate) struct Object<T> {
     pub number: u32,
     destroy: Opcode,
-    /// It is taken only to be leaked.
-    needs: Option<Arc<T>>,
+    needs: Arc<T>,
     pub hca: Arc<Hca>,
 }
 
 impl<T> Object<T> {
+    pub fn needs(&self) -> &T {
+        &self.needs
+    }
+
     pub fn create(
         hca: &Arc<Hca>,
         command: &Command,
@@ -40,7 +43,7 @@ impl<T> Object<T> {
         needs: Arc<T>,
     ) -> Result<Self> {
         match hca.firmware.create(command) {
-            Ok(number) => Ok(Self { number, destroy, needs: Some(needs), hca: hca.clone() }),
+            Ok(number) => Ok(Self { number, destroy, needs, hca: hca.clone() }),
             Err(error) => {
                 if hca.firmware.is_at_large() {
                     mem::forget(needs);
@@ -57,7 +60,7 @@ impl<T> Drop for Object<T> {
         if let Err(error) = firmware.destroy(self.destroy, self.number) {
             firmware.give_up(error.to_string());
             if firmware.is_at_large() {
-                mem::forget(self.needs.take());
+                mem::forget(self.needs.clone());
             }
         }
     }

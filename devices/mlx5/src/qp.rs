@@ -11,7 +11,7 @@ use hcakit_verbs::{Error, QpOptions, Qpn, Result, Transport};
 use crate::firmware::Command;
 use crate::object::Object;
 use crate::qp_state::Qp;
-use crate::rings::{BLOCK, Bell, RingMemory, SEGMENT, SendShape};
+use crate::rings::{BLOCK, Bell, Owner, RingMemory, SEGMENT, SendShape};
 use crate::{Hca, ReceiveRing, SendRing};
 
 const MIGRATED: u8 = 3;
@@ -126,10 +126,8 @@ pub(crate) fn create(hca: &Arc<Hca>, plan: &QpPlan<'_>) -> Result<NewQp<SendRing
     let command = Command::new(Opcode::CreateQp, CreateQpIn::ZERO.with_qpc(context))
         .with_list(memory.pages());
 
-    // The ledgers hold the posted buffers, so they too must outlive the queue pair.
-    let ledgers = (send_window.ledger().clone(), receive_window.ledger().clone());
     let parents = (domain.clone(), send_cq.clone(), receive_cq.clone(), options.shared.clone());
-    let needs = Arc::new(Needs { attachment, _rest: Box::new((ledgers, memory.clone(), parents)) });
+    let needs = Arc::new(Needs { attachment, _rest: Box::new((memory.clone(), parents)) });
     let object = Object::create(hca, &command, Opcode::DestroyQp, needs.clone())?;
     let number = Qpn::wrapping(object.number);
 
@@ -144,14 +142,15 @@ pub(crate) fn create(hca: &Arc<Hca>, plan: &QpPlan<'_>) -> Result<NewQp<SendRing
         }
     }
 
-    let qp = Arc::new(Qp::new(object, plan, common, context.user_index()));
-    qp.initialise(memory.records.iova(), options.qkey)?;
+    let qp = Arc::new(Qp::new(object, plan, common, memory.records.iova()));
+    qp.initialise()?;
     let record = memory.record(SEND_RECORD)?;
+    let owner = Owner { number, user_index: context.user_index(), _object: qp.clone() };
     // SAFETY: each ring is the part of the memory that firmware was told of, which `qp` keeps.
     unsafe {
         let start = memory.ring.as_ptr();
         let (send_start, shape) = (start.add(send_offset), geometry.send);
-        let sends = SendRing::new(send_start, shape, send_window, record, bell, qp.clone());
+        let sends = SendRing::new(send_start, shape, send_window, record, bell, owner);
         let (entries, parts) = (geometry.receives, geometry.receive_parts);
         let receives = ReceiveRing::new(start, entries, parts, receive_window, qp.clone());
         Ok(NewQp { control: qp, sends, receives })

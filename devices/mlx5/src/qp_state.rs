@@ -2,12 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use std::sync::Arc;
+
 use hcakit_hal::Iova;
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{
     self, Ads, AttachToMcgIn, Opcode, Qp2errIn, Qpc, QueryQpIn, QueryQpOut, Rst2initQpIn,
 };
-use hcakit_verbs::driver::{QpDriver, QpPlan};
+use hcakit_verbs::driver::{QpDriver, QpNotes, QpPlan, ReceiveLedger, SendLedger};
 use hcakit_verbs::{
     Access, Error, Gid, Lid, Mtu, Psn, Qkey, QpState, QpStatus, Qpn, Result, Retries, Transition,
     Transport,
@@ -36,9 +38,10 @@ const RNR_FOR_EVER: u8 = 7;
 #[derive(Debug)]
 pub(crate) struct Qp {
     object: Object<Needs>,
-    pub user_index: u32,
     transport: Transport,
-    psn: Psn,
+    notes: Arc<QpNotes>,
+    records: Iova,
+    qkey: Qkey,
     /// The fields that every change of state repeats.
     common: Qpc,
     /// Firmware destroys no queue pair that is in a group.
@@ -48,16 +51,17 @@ pub(crate) struct Qp {
 }
 
 impl Qp {
-    pub fn new(object: Object<Needs>, plan: &QpPlan<'_>, common: Qpc, user_index: u32) -> Self {
+    pub fn new(object: Object<Needs>, plan: &QpPlan<'_>, common: Qpc, records: Iova) -> Self {
         let mut common = common.with_log_ack_req_freq(LOG_ACK_FREQUENCY);
         if plan.transport == Transport::Datagram {
             common = common.with_mtu(Mtu::B4096.code()).with_log_msg_max(12);
         }
         Self {
             object,
-            user_index,
             transport: plan.transport,
-            psn: plan.psn,
+            notes: plan.notes.clone(),
+            records,
+            qkey: plan.options.qkey,
             common,
             groups: Mutex::default(),
             shares_receives: plan.options.shared.is_some(),
@@ -66,18 +70,22 @@ impl Qp {
     }
 
     /// Takes a new queue pair as far as it goes without a peer.
-    pub fn initialise(&self, records: Iova, qkey: Qkey) -> Result<()> {
+    pub fn initialise(&self) -> Result<()> {
         let context = self
             .common
             .with_primary_address_path(Ads::ZERO.with_vhca_port_num(PORT))
             .with_counter_set_id(self.object.hca.counters.set.unwrap_or(0))
-            .with_dbr_addr(records.0);
+            .with_dbr_addr(self.records.0);
         if self.transport != Transport::Datagram {
             return self.change(Opcode::Rst2InitQp, context, 0);
         }
-        self.change(Opcode::Rst2InitQp, context.with_q_key(qkey.0), 0)?;
+        self.change(Opcode::Rst2InitQp, context.with_q_key(self.qkey.0), 0)?;
         self.change(Opcode::Init2RtrQp, self.common, 0)?;
-        self.change(Opcode::Rtr2RtsQp, self.common.with_next_send_psn(self.psn.get()), 0)
+        self.change(
+            Opcode::Rtr2RtsQp,
+            self.common.with_next_send_psn(self.notes.first_psn().get()),
+            0,
+        )
     }
 
     fn change(&self, opcode: Opcode, context: Qpc, optional: u32) -> Result<()> {
@@ -151,7 +159,7 @@ impl QpDriver for Qp {
                 Ok(())
             }
             Transition::ReadyToSend { read_depth, ack_timeout, retries, rnr_retries } => {
-                context.set_next_send_psn(self.psn.get());
+                context.set_next_send_psn(self.notes.first_psn().get());
                 if reliable {
                     let timeout = ack_timeout.map_or(AckTimeout::NEVER, AckTimeout::from_duration);
                     context.set_primary_address_path(Ads::ZERO.with_ack_timeout(timeout.code()));
@@ -203,6 +211,28 @@ impl QpDriver for Qp {
             send_psn: Psn::wrapping(context.next_send_psn()),
             receive_psn: Psn::wrapping(context.next_rcv_psn()),
         })
+    }
+
+    fn reset(&self) -> Result<()> {
+        let input = Qp2errIn::ZERO.with_qpn(self.object.number);
+        self.object.hca.firmware.tell(Opcode::ToRstQp, input)
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn restart(
+        &self,
+        sends: Arc<SendLedger>,
+        receives: Option<Arc<ReceiveLedger>>,
+    ) -> Result<()> {
+        let attachment = &self.object.needs().attachment;
+        // SAFETY: the caller's promise.
+        unsafe {
+            attachment.seat_sends(self.number(), sends);
+            if let Some(ledger) = receives {
+                attachment.seat_receives(self.number(), ledger, true, self.notes.clone());
+            }
+        }
+        self.initialise()
     }
 
     fn set_membership(&self, group: Gid, _lid: Lid, member: bool) -> Result<()> {

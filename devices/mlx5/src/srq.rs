@@ -52,7 +52,7 @@ pub(crate) fn create(
         .with_log_wq_sz(entries.ilog2() as u8);
     let input = CreateRmpIn::ZERO.with_ctx(Rmpc::ZERO.with_state(READY).with_wq(queue));
     let command = Command::new(Opcode::CreateRmp, input).with_list(memory.pages());
-    let rest = Box::new((ledger.clone(), memory.clone(), domain.clone(), cq.clone()));
+    let rest = Box::new((memory.clone(), domain.clone(), cq.clone()));
     let needs = Arc::new(Needs { attachment, _rest: rest });
     let object = Object::create(hca, &command, Opcode::DestroyRmp, needs.clone())?;
     let srq = Arc::new(Srq { object, depth: entries - 1 });

@@ -14,7 +14,7 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::os::fd::RawFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hcakit_dma::{DmaSpace, Iova};
@@ -146,6 +146,20 @@ pub trait QpDriver: Debug + Send + Sync {
     /// Asks the adapter about it. The path is left for the caller to fill in.
     fn query(&self) -> Result<QpStatus>;
 
+    /// Makes the adapter forget its state, and its place in each ring.
+    fn reset(&self) -> Result<()>;
+
+    /// Takes it from `Reset` to where a new one is.
+    ///
+    /// # Safety
+    ///
+    /// The ledgers must be those of its rewound rings.
+    unsafe fn restart(
+        &self,
+        sends: Arc<SendLedger>,
+        receives: Option<Arc<ReceiveLedger>>,
+    ) -> Result<()>;
+
     /// Joins or leaves a multicast group.
     fn set_membership(&self, group: Gid, lid: Lid, member: bool) -> Result<()>;
 }
@@ -210,8 +224,6 @@ pub struct QpPlan<'a> {
     pub receive_cq: &'a CqHandle,
     /// Sizes and the rest.
     pub options: &'a QpOptions,
-    /// The first PSN to send.
-    pub psn: Psn,
     /// What the queue pair's parts share.
     pub notes: &'a Arc<QpNotes>,
 }
@@ -231,8 +243,23 @@ pub struct NewQp<S, R> {
 #[derive(Debug, Default)]
 pub struct QpNotes {
     pub(crate) ready_to_send: AtomicBool,
+    pub(crate) psn: Mutex<Psn>,
     pub(crate) path: Mutex<Option<Path>>,
     pub(crate) first_failure: Mutex<Option<Cause>>,
+}
+
+impl QpNotes {
+    /// Those of a new queue pair, with a random first PSN unless one is given.
+    pub(crate) fn start(&self, ready_to_send: bool, psn: Option<Psn>) {
+        *self.psn.lock() = psn.unwrap_or_else(|| Psn::wrapping(fastrand::u32(..)));
+        (*self.path.lock(), *self.first_failure.lock()) = (None, None);
+        self.ready_to_send.store(ready_to_send, Ordering::Release);
+    }
+
+    /// The first PSN to send.
+    pub fn first_psn(&self) -> Psn {
+        *self.psn.lock()
+    }
 }
 
 /// A value with a cache line, and the one that is fetched with it, to itself.

@@ -73,6 +73,21 @@ impl ReceiveWindow {
         (self.slots, self.mask) = (&raw const TAKEN, 0);
     }
 
+    /// Whether no receive is outstanding.
+    pub fn is_idle(&self) -> bool {
+        self.ledger.slots.iter().all(|slot| slot.contents().is_vacant())
+    }
+
+    /// Starts a new ledger, and tells the adapter that nothing is posted.
+    ///
+    /// # Safety
+    ///
+    /// It must be idle, and the adapter must have reset the queue.
+    pub unsafe fn renew(&mut self) {
+        *self = Self::new(self.ledger.slots.len() as u32, self.record.clone(), self.ledger.shared);
+        self.record.publish(0);
+    }
+
     /// The shared state.
     pub fn ledger(&self) -> &Arc<ReceiveLedger> {
         &self.ledger

@@ -2,7 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
+use super::{ReceiveWindow, SendLedger};
 use crate::{
     Cause, Destination, Payload, Qpn, Received, Refused, Remote, RemoteKey, Request, Target, Ticks,
     Wake, Work,
@@ -19,6 +21,13 @@ pub enum Operation<'a> {
     SendInvalidate(RemoteKey),
     /// A datagram.
     SendTo(&'a Destination),
+    /// An Ethernet frame.
+    Frame {
+        /// Whether the adapter fills in the checksums.
+        checksums: bool,
+        /// Empty, unless the driver has moved the frame's first bytes here.
+        header: &'a [u8],
+    },
     /// A write.
     Write(Remote),
     /// A read.
@@ -81,6 +90,29 @@ pub trait SendRing: Debug + Send {
     ///
     /// As for `push`, and the cursor is not used again.
     unsafe fn ring(&mut self, cursor: Cursor);
+
+    /// How far into a request its inline data starts.
+    fn inline_offset(&self, operation: &Operation<'_>) -> usize;
+
+    /// Changes bytes of the batch's first request.
+    ///
+    /// # Safety
+    ///
+    /// They must be inline data, and the batch must have only that request, not yet rung.
+    unsafe fn patch(&mut self, offset: usize, data: &[u8]);
+
+    /// Ends a batch that is never to be rung.
+    fn abandon(&mut self);
+
+    /// Whether every request has completed.
+    fn is_idle(&self) -> bool;
+
+    /// Starts again from the first block, with a new ledger.
+    ///
+    /// # Safety
+    ///
+    /// The ring must be idle, and the adapter must have reset the queue.
+    unsafe fn rewind(&mut self) -> Arc<SendLedger>;
 }
 
 /// The posting side of a receive ring.
@@ -112,8 +144,12 @@ pub trait ReceiveRing: Debug + Send {
     /// As for `push`, and `head` is not used again.
     unsafe fn ring(&mut self, head: u64);
 
-    /// Refuses every receive from now on.
-    fn close(&mut self);
+    /// Its side of the ledger.
+    ///
+    /// # Safety
+    ///
+    /// It must not be replaced.
+    unsafe fn window(&mut self) -> &mut ReceiveWindow;
 }
 
 /// The oldest entry of a completion ring. `seat` is the number that its [`Attachment`] has.

@@ -5,7 +5,6 @@
 //! reaches a newer queue, even one with the same QP number.
 #![allow(unsafe_code)]
 
-use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -14,7 +13,7 @@ use parking_lot::Mutex;
 use super::receive_ledger::ReceiveSeat;
 use super::send_ledger::SendSeat;
 use super::table::Table;
-use super::{QpNotes, ReceiveLedger, SendLedger, Service, Signal};
+use super::{Kept, QpNotes, ReceiveLedger, SendLedger, Service, Signal};
 use crate::{Error, Qpn, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,8 +139,9 @@ pub struct Attachment {
 #[derive(Debug)]
 struct Place {
     cq: Arc<CqShared>,
-    /// Whether the poller has been told.
-    seated: AtomicBool,
+    /// The ledger that the poller has been told of. It holds the posted buffers, which must outlive
+    /// the queue pair even if the poller does not.
+    ledger: Mutex<Option<Kept>>,
 }
 
 impl Attachment {
@@ -171,7 +171,7 @@ impl Attachment {
             side.seats.insert(number, Qpn::default(), entries);
             side.next = number + 1;
         }
-        let place = |cq: &Arc<CqShared>| Place { cq: cq.clone(), seated: AtomicBool::new(false) };
+        let place = |cq: &Arc<CqShared>| Place { cq: cq.clone(), ledger: Mutex::default() };
         Ok(Self { number, send: place(send_cq), receive: place(receive_cq) })
     }
 
@@ -184,9 +184,11 @@ impl Attachment {
     ///
     /// # Safety
     ///
-    /// The ledger must be that queue pair's, and have no other seat.
+    /// The ledger must be that queue pair's, and have no other seat. One that it replaces must be
+    /// idle.
     pub unsafe fn seat_sends(&self, qp: Qpn, ledger: Arc<SendLedger>) {
-        self.send.seat(Change::Sends(self.number, qp, SendSeat::new(ledger)));
+        let seat = SendSeat::new(ledger.clone());
+        self.send.seat(Change::Sends(self.number, qp, seat), Box::new(ledger));
     }
 
     /// Tells the poller about a receive ring. `owner` is false for a queue pair on a shared one.
@@ -201,14 +203,14 @@ impl Attachment {
         owner: bool,
         notes: Arc<QpNotes>,
     ) {
-        let seat = ReceiveSeat::new(ledger, owner, notes);
-        self.receive.seat(Change::Receives(self.number, qp, seat));
+        let seat = ReceiveSeat::new(ledger.clone(), owner, notes);
+        self.receive.seat(Change::Receives(self.number, qp, seat), Box::new(ledger));
     }
 }
 
 impl Place {
-    fn seat(&self, change: Change) {
-        self.seated.store(true, Ordering::Relaxed);
+    fn seat(&self, change: Change, ledger: Kept) {
+        *self.ledger.lock() = Some(ledger);
         self.cq.changes.lock().push(change);
         self.cq.attention.store(true, Ordering::SeqCst);
     }
@@ -217,7 +219,7 @@ impl Place {
 impl Drop for Attachment {
     fn drop(&mut self) {
         for (side, place) in [(Side::Send, &mut self.send), (Side::Receive, &mut self.receive)] {
-            if mem::take(place.seated.get_mut()) {
+            if place.ledger.get_mut().is_some() {
                 place.cq.changes.lock().push(Change::Retire(side, self.number));
                 place.cq.call_poller();
             } else {

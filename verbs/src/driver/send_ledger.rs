@@ -137,6 +137,29 @@ impl SendWindow {
         Ok(Room { lap, must_signal })
     }
 
+    /// Makes the next request call [`make_room`](Self::make_room).
+    pub fn bar_shortcut(&mut self) {
+        (self.limit, self.holding_limit) = (0, 0);
+    }
+
+    /// Forgets that requests past the head were to be signalled.
+    pub fn abandon(&mut self) {
+        if self.signalled > self.head() {
+            self.signalled = 0;
+        }
+    }
+
+    /// Whether every request has completed.
+    pub fn is_idle(&self) -> bool {
+        self.ledger.done.0.load(Ordering::Acquire) == self.head()
+    }
+
+    /// Starts a new ledger, as the poller may not have finished with the old one's slots.
+    pub fn renew(&mut self) {
+        let (blocks, notes) = (self.ledger.blocks() as u32, self.ledger.notes.clone());
+        *self = Self::new(blocks, self.largest as u32, notes);
+    }
+
     /// Remembers the request in `head..head + blocks`.
     ///
     /// # Safety

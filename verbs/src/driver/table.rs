@@ -70,8 +70,9 @@ impl<T> Table<T> {
         }
     }
 
-    /// Adds a key that is not in it.
+    /// Adds a key, or replaces its value.
     pub fn insert(&mut self, key: u32, qp: Qpn, value: T) {
+        self.remove(key);
         while !self.has_room_for(key) {
             self.double();
         }

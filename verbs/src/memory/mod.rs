@@ -27,4 +27,14 @@ impl Sge {
     pub const fn new(address: u64, len: u32, key: LocalKey) -> Self {
         Self { segment: [((len as u64) << 32 | key.0 as u64).to_be(), address.to_be()], len }
     }
+
+    /// Its virtual address.
+    pub const fn address(&self) -> u64 {
+        u64::from_be(self.segment[1])
+    }
+
+    /// Its key.
+    pub const fn key(&self) -> LocalKey {
+        LocalKey(u64::from_be(self.segment[0]) as u32)
+    }
 }

@@ -185,12 +185,16 @@ impl Span<'_> {
     /// The longest that an adapter can describe.
     pub const LONGEST: u32 = (1 << 31) - 1;
 
+    /// No bytes.
+    pub const EMPTY: Self = Self { sge: Sge::new(0, 0, LocalKey(0)), _region: PhantomData };
+
     /// `len` bytes at a virtual address, for callers with allocators of their own.
     ///
     /// # Safety
     ///
     /// `len` must be at most [`LONGEST`](Self::LONGEST). From each post of the span until its
-    /// completion, the memory must not be written, nor read if the request writes it.
+    /// completion, the memory must stay allocated, and must not be written, nor read if the request
+    /// writes it.
     #[inline(always)]
     pub const unsafe fn new(address: u64, len: u32, key: LocalKey) -> Self {
         Self { sge: Sge::new(address, len, key), _region: PhantomData }

@@ -4,9 +4,13 @@
 //! no system call, allocate nothing and do no atomic read-modify-write.
 
 mod completion;
+mod post;
+mod prepared;
 mod receive;
 mod send;
 
 pub use completion::{CompletionQueue, CqHandle, Wake};
+pub use post::{Offload, Post, PostDatagram, PostFrame};
+pub use prepared::Prepared;
 pub use receive::{ReceiveBatch, ReceiveQueue, SharedQueue, SrqHandle};
-pub use send::{Batch, Connected, Datagram, Post, PostDatagram, SendQueue};
+pub use send::{Batch, Connected, Datagram, Ethernet, SendQueue};

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::driver::{Family, ReceiveLedger, ReceiveRing, SrqDriver};
+use crate::driver::{Family, QpNotes, ReceiveLedger, ReceiveRing, SrqDriver};
 use crate::{CqHandle, Error, Pool, Refused, Result, Target};
 
 type Posted<T> = std::result::Result<(), Refused<T>>;
@@ -12,6 +12,7 @@ type Posted<T> = std::result::Result<(), Refused<T>>;
 #[derive(Debug)]
 pub struct ReceiveQueue<F: Family> {
     pub(crate) ring: F::Receives,
+    pub(crate) notes: Arc<QpNotes>,
 }
 
 impl<F: Family> ReceiveQueue<F> {
@@ -54,7 +55,8 @@ impl<F: Family> ReceiveQueue<F> {
         }
         drop(batch);
         // The count is the poller's now, even once a failure has emptied the ring.
-        self.ring.close();
+        // SAFETY: it is not replaced.
+        unsafe { self.ring.window() }.close();
         Ok(())
     }
 

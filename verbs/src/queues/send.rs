@@ -1,10 +1,11 @@
-//! Posting sends, writes, reads and atomics.
+//! Send queues and their batches.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
-use crate::driver::{Cursor, Family, Operation, SendRing};
-use crate::{Destination, Inline, Payload, Refused, Remote, RemoteKey, Request, Target, Why};
+use crate::driver::{Cursor, Family, Operation, QpNotes, SendRing};
+use crate::{Inline, Payload, Refused, Request, Why};
 
 /// Marks the queue of an RC or UC queue pair.
 #[derive(Debug)]
@@ -14,17 +15,26 @@ pub enum Connected {}
 #[derive(Debug)]
 pub enum Datagram {}
 
-/// The sending half of a queue pair. Its requests are the methods of [`Post`] or [`PostDatagram`],
-/// and each rings the doorbell.
+/// Marks a queue of raw Ethernet frames.
+#[derive(Debug)]
+pub enum Ethernet {}
+
+/// The sending half of a queue pair. Its requests are the methods of [`Post`], [`PostDatagram`] or
+/// [`PostFrame`], and each rings the doorbell.
+///
+/// [`Post`]: crate::Post
+/// [`PostDatagram`]: crate::PostDatagram
+/// [`PostFrame`]: crate::PostFrame
 #[derive(Debug)]
 pub struct SendQueue<F: Family, K = Connected> {
-    ring: F::Sends,
+    pub(crate) ring: F::Sends,
+    pub(crate) notes: Arc<QpNotes>,
     kind: PhantomData<K>,
 }
 
 impl<F: Family, K> SendQueue<F, K> {
-    pub(crate) fn new(ring: F::Sends) -> Self {
-        Self { ring, kind: PhantomData }
+    pub(crate) fn new(ring: F::Sends, notes: Arc<QpNotes>) -> Self {
+        Self { ring, notes, kind: PhantomData }
     }
 
     /// How many requests of the largest size fit. More small ones may.
@@ -85,7 +95,7 @@ impl<F: Family, K> Drop for Batch<'_, F, K> {
 
 /// What queues and batches have in common. It cannot be named outside this crate.
 pub trait Push {
-    /// `Connected` or `Datagram`.
+    /// `Connected`, `Datagram` or `Ethernet`.
     type Kind;
 
     /// # Safety
@@ -133,110 +143,3 @@ impl<F: Family, K> Push for SendQueue<F, K> {
         Ok(())
     }
 }
-
-/// The requests of a connected [`SendQueue`] or [`Batch`]. A refused one hands its payload back.
-///
-/// Reads and atomics need a reliable connection, and fail on an unreliable one.
-pub trait Post: Push<Kind = Connected> {
-    /// Sends `payload` into the peer's oldest receive.
-    #[inline(always)]
-    fn send<P: Payload>(&mut self, payload: P, request: Request) -> Result<(), Refused<P>> {
-        // SAFETY: it suits a connection, and only reads local memory.
-        unsafe { self.push(Operation::Send, payload, request) }
-    }
-
-    /// Sends `payload` and invalidates one of the peer's keys, in place of immediate data.
-    #[inline(always)]
-    fn send_invalidate<P: Payload>(
-        &mut self,
-        payload: P,
-        key: RemoteKey,
-        request: Request,
-    ) -> Result<(), Refused<P>> {
-        // SAFETY: as in `send`.
-        unsafe { self.push(Operation::SendInvalidate(key), payload, request) }
-    }
-
-    /// Writes `payload` into the peer's memory.
-    #[inline(always)]
-    fn write<P: Payload>(
-        &mut self,
-        payload: P,
-        to: Remote,
-        request: Request,
-    ) -> Result<(), Refused<P>> {
-        // SAFETY: as in `send`.
-        unsafe { self.push(Operation::Write(to), payload, request) }
-    }
-
-    /// Fills `target`, to its length, from the peer's memory.
-    #[inline(always)]
-    fn read<T: Target>(
-        &mut self,
-        target: T,
-        from: Remote,
-        request: Request,
-    ) -> Result<(), Refused<T>> {
-        // SAFETY: it suits a connection, and has a target.
-        unsafe { self.push(Operation::Read(from), target, request) }
-    }
-
-    /// Replaces the peer's word with `new` if it is `expected`. The 8 bytes of `target` get what it
-    /// was, in the host's byte order.
-    #[inline(always)]
-    fn compare_swap<T: Target>(
-        &mut self,
-        target: T,
-        at: Remote,
-        expected: u64,
-        new: u64,
-        request: Request,
-    ) -> Result<(), Refused<T>> {
-        let target = word(target)?;
-        // SAFETY: as in `read`.
-        unsafe { self.push(Operation::CompareSwap { at, expected, new }, target, request) }
-    }
-
-    /// Adds to the peer's word. The 8 bytes of `target` get what it was, in the host's byte order.
-    #[inline(always)]
-    fn fetch_add<T: Target>(
-        &mut self,
-        target: T,
-        at: Remote,
-        add: u64,
-        request: Request,
-    ) -> Result<(), Refused<T>> {
-        let target = word(target)?;
-        // SAFETY: as in `read`.
-        unsafe { self.push(Operation::FetchAdd { at, add }, target, request) }
-    }
-}
-
-impl<Q: Push<Kind = Connected>> Post for Q {}
-
-/// An adapter writes 8 bytes for an atomic, whatever the length that it is given.
-#[inline(always)]
-fn word<T: Target>(target: T) -> Result<T, Refused<T>> {
-    if target.parts().map(|part| part.len).eq([8]) {
-        Ok(target)
-    } else {
-        Err(Refused(Why::NotOneWord, target))
-    }
-}
-
-/// The requests of a datagram [`SendQueue`] or [`Batch`].
-pub trait PostDatagram: Push<Kind = Datagram> {
-    /// Sends one packet, of at most the port's MTU.
-    #[inline(always)]
-    fn send_to<P: Payload>(
-        &mut self,
-        payload: P,
-        to: &Destination,
-        request: Request,
-    ) -> Result<(), Refused<P>> {
-        // SAFETY: it suits datagrams, and only reads local memory.
-        unsafe { self.push(Operation::SendTo(to), payload, request) }
-    }
-}
-
-impl<Q: Push<Kind = Datagram>> PostDatagram for Q {}

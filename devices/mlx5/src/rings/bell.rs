@@ -46,6 +46,13 @@ impl Bell {
         uar.window.doorbell(*offset).filter(|_| self.blueflame.is_none())
     }
 
+    /// Starts again from the first block.
+    pub fn rewind(&mut self) {
+        if let Some(blueflame) = &mut self.blueflame {
+            blueflame.rung = 0;
+        }
+    }
+
     /// Announces the requests up to `head`, the last of which ends with `last_block`.
     #[inline]
     pub fn ring(&mut self, doorbell: u64, head: u64, last_block: &[u8; 64]) {

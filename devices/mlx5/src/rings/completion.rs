@@ -20,6 +20,9 @@ const COUNT: u32 = 0xff_ffff;
 /// How many entries ahead to fetch.
 const LOOK_AHEAD: usize = 16;
 
+/// In a frame's CQE: the IP and the TCP or UDP checksum are right.
+const CHECKSUMS_OK: u8 = 0b110;
+
 const STALE: u8 = 1;
 const OPCODE: u8 = 0xf0;
 const SENT: u8 = (CqeOpcode::Req as u8) << 4;
@@ -161,6 +164,8 @@ fn received(cqe: &Cqe, state: u8) -> Entry {
         invalidated: (state == INVALIDATED).then_some(RemoteKey(cqe.immediate())),
         source_qp: Qpn::wrapping(cqe.remote_qpn()),
         source_lid: Lid(cqe.slid()),
+        checksums_ok: cqe.hds_ip_ext() & CHECKSUMS_OK == CHECKSUMS_OK,
+        hash: cqe.rss_hash_result(),
         time: time(cqe),
     };
     let filled = if message.written { 0 } else { message.len };

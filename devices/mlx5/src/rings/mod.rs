@@ -20,7 +20,7 @@ pub(crate) use self::bell::Bell;
 pub use self::completion::CompletionRing;
 pub use self::receive::{ReceiveRing, SharedRing};
 pub use self::send::SendRing;
-pub(crate) use self::send::{SendShape, inline_capacity};
+pub(crate) use self::send::{Owner, SendShape, inline_capacity};
 
 /// The unit of a WQE's size.
 pub(crate) const SEGMENT: u32 = 16;

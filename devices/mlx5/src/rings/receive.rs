@@ -1,6 +1,7 @@
 //! Receive rings: a queue pair's own, which completes in order, and a shared one, which is a list.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -8,7 +9,6 @@ use hcakit_verbs::driver::{self, ReceiveWindow, Sge};
 use hcakit_verbs::{LocalKey, Refused, Target, Why};
 
 use super::{RawRing, SEGMENT};
-use crate::qp_state::Qp;
 use crate::srq::Srq;
 
 /// Ends a list that is shorter than its entry.
@@ -71,12 +71,12 @@ unsafe fn write_list<T: Target>(list: *mut Segment, room: usize, target: &T) -> 
     Ok(())
 }
 
-/// The receive ring of an mlx5 queue pair.
+/// The receive ring of an mlx5 queue pair or Ethernet queue.
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub struct ReceiveRing {
     entries: Entries,
-    _owner: Arc<Qp>,
+    _owner: Arc<dyn Any + Send + Sync>,
 }
 
 impl ReceiveRing {
@@ -89,7 +89,7 @@ impl ReceiveRing {
         count: u32,
         parts: u32,
         window: ReceiveWindow,
-        owner: Arc<Qp>,
+        owner: Arc<dyn Any + Send + Sync>,
     ) -> Self {
         let entries = Entries { start: start.cast(), stride: parts as usize, window, count };
         Self { entries, _owner: owner }
@@ -145,8 +145,8 @@ impl driver::ReceiveRing for ReceiveRing {
         unsafe { self.entries.window.publish(head) }
     }
 
-    fn close(&mut self) {
-        self.entries.window.close();
+    unsafe fn window(&mut self) -> &mut ReceiveWindow {
+        &mut self.entries.window
     }
 }
 
@@ -241,7 +241,7 @@ impl driver::ReceiveRing for SharedRing {
         unsafe { self.entries.window.publish(head) }
     }
 
-    fn close(&mut self) {
-        self.entries.window.close();
+    unsafe fn window(&mut self) -> &mut ReceiveWindow {
+        &mut self.entries.window
     }
 }

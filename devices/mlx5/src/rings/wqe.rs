@@ -18,6 +18,11 @@ const FENCED: u8 = 4 << 5;
 /// Where that byte is.
 pub(super) const FLAGS_AT: usize = 11;
 
+/// Where the part of a frame that is in its WQE starts.
+pub(super) const FRAME_AT: usize = 30;
+/// In the Ethernet segment's fifth byte: fill in the IP and the TCP or UDP checksum.
+const CHECKSUMS: u8 = 0b11 << 6;
+
 /// A queue pair's number where the control segment has it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct QpWord(u64);
@@ -36,6 +41,7 @@ pub(super) const fn header_segments(operation: &Operation<'_>) -> u64 {
         Operation::Write(_) | Operation::Read(_) => 2,
         Operation::CompareSwap { .. } | Operation::FetchAdd { .. } => 3,
         Operation::SendTo(_) => 4,
+        Operation::Frame { header, .. } => (FRAME_AT + header.len()).div_ceil(16) as u64,
     }
 }
 
@@ -53,6 +59,7 @@ pub(super) fn payload_segments(payload: &impl Payload) -> u64 {
 fn opcode(operation: &Operation<'_>, immediate: Option<u32>) -> (WqeOpcode, u32) {
     match (operation, immediate) {
         (Operation::Nothing, _) => (WqeOpcode::Nop, 0),
+        (Operation::Frame { .. }, _) => (WqeOpcode::Send, 0),
         (Operation::Send | Operation::SendTo(_), None) => (WqeOpcode::Send, 0),
         (Operation::Send | Operation::SendTo(_), Some(word)) => (WqeOpcode::SendImm, word),
         (Operation::SendInvalidate(key), _) => (WqeOpcode::SendInval, key.0),
@@ -83,6 +90,7 @@ pub(super) unsafe fn write(
     request: Request,
 ) -> u64 {
     let (opcode, word) = opcode(&operation, request.immediate);
+    let opcode = if request.rehearsal { WqeOpcode::Nop } else { opcode };
     let first = (u64::from(head as u16) << 40 | (opcode as u64) << 32 | qp.0 | segments).to_be();
     let flag = |set: bool, bits: u8| u64::from(set) * u64::from(bits);
     let flags = flag(request.signalled, SIGNALLED)
@@ -105,6 +113,15 @@ pub(super) unsafe fn write(
             Operation::FetchAdd { at, add } => {
                 to.add(1).write(remote(at));
                 to.add(2).write([add.to_be(), 0]);
+            }
+            Operation::Frame { checksums, header } => {
+                let size = u64::from((header.len() as u16).to_be());
+                to.add(1).write([flag(*checksums, CHECKSUMS) << 32, size << 32]);
+                ptr::copy_nonoverlapping(
+                    header.as_ptr(),
+                    to.cast::<u8>().add(FRAME_AT),
+                    header.len(),
+                );
             }
             Operation::SendTo(destination) => {
                 to.add(1).cast::<[u8; 48]>().write(*destination.bytes())
@@ -164,6 +181,7 @@ unsafe fn copy_short(bytes: &[u8], to: *mut u8) {
 #[cfg(test)]
 mod tests {
     use hcakit_layouts::Layout;
+    use hcakit_layouts::mlx5::ethernet::EthSeg;
     use hcakit_layouts::mlx5::{AtomicSeg, CtrlSeg, DataSeg, InlineSeg, RaddrSeg};
     use hcakit_verbs::{Inline, LocalKey, RemoteKey, Span};
 
@@ -213,6 +231,16 @@ mod tests {
         let operands = AtomicSeg::ZERO.with_compare(5).with_swap_add(6);
         let expected = [control(WqeOpcode::AtomicCs, 4).0, remote.0, operands.0, data.0];
         assert_eq!(built(swap, span, Request::silent(0)), expected.concat());
+    }
+
+    #[test]
+    fn a_frame_has_the_ethernet_segment_of_the_layouts() {
+        let header: [u8; 18] = std::array::from_fn(|index| index as u8 + 1);
+        let frame = Operation::Frame { checksums: true, header: &header };
+        let segment = EthSeg::ZERO.with_l3_checksum(true).with_l4_checksum(true);
+        let segment = segment.with_inline_size(18).with_start([1, 2]);
+        let expected = [&control(WqeOpcode::Send, 3).0, &segment.0, &header[2..]].concat();
+        assert_eq!(built(frame, Inline(&[]), Request::silent(0)), expected);
     }
 
     #[test]

@@ -4,57 +4,25 @@
 //! nearly full and every refusal are left to a path out of line.
 #![allow(unsafe_code)]
 
+mod shape;
+mod slow;
+
+use std::any::Any;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use hcakit_hal::{Doorbell, barrier};
-use hcakit_verbs::driver::{self, Cursor, Operation, QpDriver, Record, SendLedger, SendWindow};
-use hcakit_verbs::{Inline, Payload, QpOptions, Refused, Request, Why};
+use hcakit_verbs::driver::{self, Cursor, Operation, Record, SendLedger, SendWindow};
+use hcakit_verbs::{Inline, Payload, Qpn, Refused, Request, Why};
 
-use super::wqe::{self, INLINE_HEADER, QpWord};
+pub(crate) use self::shape::{SendShape, inline_capacity};
+use self::slow::Pending;
+use super::wqe::{self, QpWord};
 use super::{BLOCK, Bell, RawRing, SEGMENT};
-use crate::qp_state::Qp;
 
 const SEGMENTS_IN_BLOCK: u32 = BLOCK / SEGMENT;
 
-/// The most segments before the payload, but for an atomic's, which always fit one block.
-const fn header(datagram: bool) -> u32 {
-    if datagram { 4 } else { 2 }
-}
-
-/// The inline bytes that fit a WQE of `segments`.
-pub(crate) fn inline_capacity(segments: u32, datagram: bool) -> u32 {
-    (segments.saturating_sub(header(datagram)) * SEGMENT).saturating_sub(INLINE_HEADER)
-}
-
-/// The sizes of a send ring.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct SendShape {
-    pub blocks: u32,
-    /// The blocks of the largest request.
-    pub largest: u32,
-    max_inline: u32,
-    max_parts: u32,
-}
-
-impl SendShape {
-    /// A ring for one request. Its limits grow to fill whole blocks, as far as the adapter's allow.
-    pub fn new(options: &QpOptions, datagram: bool, most_segments: u32, most_parts: u32) -> Self {
-        let inline = (options.max_inline + INLINE_HEADER).div_ceil(SEGMENT);
-        let largest =
-            (header(datagram) + inline.max(options.max_parts)).div_ceil(SEGMENTS_IN_BLOCK);
-        let segments = (largest * SEGMENTS_IN_BLOCK).min(most_segments);
-        let max_parts = segments.saturating_sub(header(datagram)).min(most_parts);
-        Self {
-            blocks: largest,
-            largest,
-            max_inline: inline_capacity(segments, datagram),
-            max_parts,
-        }
-    }
-}
-
-/// The send ring of an mlx5 queue pair.
+/// The send ring of an mlx5 queue pair or Ethernet queue.
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub struct SendRing {
@@ -68,18 +36,20 @@ pub struct SendRing {
     shape: SendShape,
     start: NonNull<u8>,
     bell: Bell,
-    owner: Arc<Qp>,
+    owner: Owner,
 }
 
 // SAFETY: the pointers are into memory that `owner` keeps, and that only this ring writes.
 unsafe impl Send for SendRing {}
 
-/// A request on its way to the slow path. Building it only there keeps the fast one in registers.
-struct Pending<'a, P> {
-    cursor: Cursor,
-    operation: Operation<'a>,
-    payload: P,
-    request: Request,
+/// The object in firmware that a send ring belongs to.
+#[derive(Debug)]
+pub(crate) struct Owner {
+    /// A queue pair's number, or an Ethernet send queue's.
+    pub number: Qpn,
+    /// What its completions carry.
+    pub user_index: u32,
+    pub _object: Arc<dyn Any + Send + Sync>,
 }
 
 impl SendRing {
@@ -92,9 +62,9 @@ impl SendRing {
         window: SendWindow,
         record: Record,
         bell: Bell,
-        owner: Arc<Qp>,
+        owner: Owner,
     ) -> Self {
-        let (qp, doorbell) = (QpWord::new(owner.number()), bell.plain());
+        let (qp, doorbell) = (QpWord::new(owner.number), bell.plain());
         Self { lap_start: start.as_ptr(), qp, window, record, doorbell, shape, start, bell, owner }
     }
 
@@ -134,7 +104,7 @@ impl SendRing {
         let segments = wqe::header_segments(&operation) + data;
         let (head, blocks) = (cursor.head, segments.div_ceil(SEGMENTS_IN_BLOCK.into()));
         // SAFETY: the cursor is this ring's, and a clear request lies in free blocks of this lap.
-        let doorbell = unsafe {
+        let Cursor { head, doorbell } = unsafe {
             if self.check(&payload).is_ok() && self.window.is_clear::<P>(head + blocks) {
                 let to = self.lap_start.wrapping_add(bytes(head)).cast();
                 let place = (self.qp, head, segments);
@@ -143,7 +113,7 @@ impl SendRing {
                     false => wqe::write(to, place, operation, &payload, request),
                 };
                 self.window.record(head, blocks, request, payload.hold());
-                doorbell
+                Cursor { head: head + blocks, doorbell }
             } else {
                 let pending = Pending { cursor: *cursor, operation, payload, request };
                 cursor.doorbell = 0;
@@ -152,61 +122,8 @@ impl SendRing {
         };
         // SAFETY: a WQE's first word holds its size, which is not 0.
         unsafe { std::hint::assert_unchecked(doorbell != 0) };
-        *cursor = Cursor { head: barrier::opaque(head + blocks), doorbell };
+        *cursor = Cursor { head: barrier::opaque(head), doorbell };
         Ok(())
-    }
-
-    /// Gives the request's doorbell.
-    ///
-    /// # Safety
-    ///
-    /// As for `push`.
-    #[cold]
-    #[inline(never)]
-    unsafe fn push_slowly<P: Payload>(
-        &mut self,
-        pending: Pending<'_, P>,
-    ) -> Result<u64, Refused<P>> {
-        let Pending { cursor, operation, payload, request } = pending;
-        let segments = wqe::header_segments(&operation) + wqe::payload_segments(&payload);
-        let (head, blocks) = (cursor.head, segments.div_ceil(SEGMENTS_IN_BLOCK.into()));
-        // SAFETY: `head` is the end of the last request.
-        let room =
-            self.check(&payload).and_then(|()| unsafe { self.window.make_room::<P>(head, blocks) });
-        let room = match room {
-            Ok(room) => room,
-            Err(why) => {
-                // The caller may wait for room before it drops the batch.
-                // SAFETY: the caller's promise.
-                unsafe { driver::SendRing::ring(self, cursor) };
-                return Err(Refused(why, payload));
-            }
-        };
-        let request = request.signal_if(request.signalled || room.must_signal);
-        self.lap_start = self.start.as_ptr().wrapping_sub(bytes(room.lap));
-
-        let (offset, place) = (bytes(head - room.lap), (self.qp, head, segments));
-        let (len, before_end) = (segments as usize * 16, bytes(self.shape.blocks.into()) - offset);
-        // SAFETY: the blocks are free, and `check` has shown that they are few enough. A WQE that
-        // straddles the end is built aside and copied in two parts.
-        unsafe {
-            let (start, mut aside) =
-                (self.start.as_ptr(), std::mem::MaybeUninit::<Aside>::uninit());
-            let (in_ring, aside) = (start.add(offset), aside.as_mut_ptr().cast::<u8>());
-            let to = if len <= before_end {
-                in_ring
-            } else {
-                aside.write_bytes(0, len);
-                aside
-            };
-            let doorbell = wqe::write(to.cast(), place, operation, &payload, request);
-            if len > before_end {
-                ptr::copy_nonoverlapping(aside, in_ring, before_end);
-                ptr::copy_nonoverlapping(aside.add(before_end), start, len - before_end);
-            }
-            self.window.record(head, blocks, request, payload.hold());
-            Ok(doorbell)
-        }
     }
 
     #[inline(never)]
@@ -217,10 +134,6 @@ impl SendRing {
         self.bell.ring(doorbell, head, block);
     }
 }
-
-/// Room for the largest WQE.
-#[repr(C, align(64))]
-struct Aside([u8; (SendLedger::MAX_REQUEST_BLOCKS * BLOCK) as usize]);
 
 #[inline(always)]
 fn bytes(blocks: u64) -> usize {
@@ -277,5 +190,41 @@ impl driver::SendRing for SendRing {
                 self.ring_bell(doorbell, head);
             }
         }
+    }
+
+    fn inline_offset(&self, operation: &Operation<'_>) -> usize {
+        match operation {
+            Operation::Frame { .. } if self.shape.inline_header > 0 => wqe::FRAME_AT,
+            _ => (wqe::header_segments(operation) * 16) as usize + wqe::INLINE_HEADER as usize,
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn patch(&mut self, offset: usize, data: &[u8]) {
+        let size = bytes(self.shape.blocks.into());
+        let at = bytes(self.window.head()).wrapping_add(offset) & (size - 1);
+        let (first, second) = data.split_at(data.len().min(size - at));
+        // SAFETY: both are inside the ring, in a request that the adapter has not been told of.
+        unsafe {
+            ptr::copy_nonoverlapping(first.as_ptr(), self.start.add(at).as_ptr(), first.len());
+            if !second.is_empty() {
+                ptr::copy_nonoverlapping(second.as_ptr(), self.start.as_ptr(), second.len());
+            }
+        }
+    }
+
+    fn abandon(&mut self) {
+        self.window.abandon();
+    }
+
+    fn is_idle(&self) -> bool {
+        self.window.is_idle()
+    }
+
+    unsafe fn rewind(&mut self) -> Arc<SendLedger> {
+        self.window.renew();
+        self.record.publish(0);
+        self.bell.rewind();
+        self.window.ledger().clone()
     }
 }
