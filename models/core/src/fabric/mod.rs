@@ -14,6 +14,7 @@ use std::{fmt, io, mem, process};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use self::alarm::Sleeper;
 pub(crate) use self::alarm::{Alarm, event};
 use crate::adapter::Plug;
 use crate::net::{Listener, Network, Socket};
@@ -87,17 +88,16 @@ impl Shared {
         network.now = next.min(limit);
     }
 
-    fn spawn(self: Arc<Self>) -> io::Result<JoinHandle<()>> {
-        let mut timer = self.alarm.timer()?;
+    fn spawn(self: Arc<Self>, epoch: Instant) -> io::Result<JoinHandle<()>> {
+        let mut sleeper = Sleeper::new(Arc::clone(&self.alarm))?;
         thread::Builder::new().name("hcakit-fabric".into()).spawn(move || {
             let mut state = self.state.lock();
             while !self.stop.load(Ordering::Acquire) {
                 if self.step(&mut state) {
                     MutexGuard::bump(&mut state);
                 } else {
-                    let Network { now, deadline, .. } = state.network;
-                    let left = deadline.map(|deadline| deadline.saturating_sub(now));
-                    MutexGuard::unlocked(&mut state, || self.alarm.wait(&mut timer, left));
+                    let deadline = state.network.deadline.and_then(|due| epoch.checked_add(due));
+                    MutexGuard::unlocked(&mut state, || sleeper.wait(deadline));
                 }
             }
         })
@@ -173,7 +173,8 @@ impl Fabric {
             epoch,
             stop: AtomicBool::new(false),
         });
-        let thread = epoch.map(|_| Arc::clone(&shared).spawn()).transpose().map_err(failed)?;
+        let thread =
+            epoch.map(|epoch| Arc::clone(&shared).spawn(epoch)).transpose().map_err(failed)?;
         Ok(Self(Arc::new(Owner { shared, thread, process: process::id() })))
     }
 

@@ -61,8 +61,9 @@ impl Capture {
             let fixed_point = ((time.as_nanos() << 32) / 1_000_000_000) as u64;
             self.record.extend(fixed_point.to_le_bytes());
             self.record.extend([ERF_INFINIBAND, ERF_VARYING_LENGTH]);
-            self.record
-                .extend([len.saturating_add(ERF_HEADER), 0, len].map(u16::to_be_bytes).concat());
+            self.record.extend(
+                [len.saturating_add(ERF_HEADER), 0, len].map(u16::to_be_bytes).as_flattened(),
+            );
         }
         self.record.extend_from_slice(frame);
         let written = PcapPacket::new(time, self.record.len() as u32, self.record.as_slice())

@@ -1,5 +1,6 @@
 //! The fabric and its hosts, with a model that does only what a test tells it to.
 
+mod allocation;
 mod bus;
 mod clock;
 mod dma;

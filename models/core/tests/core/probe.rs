@@ -15,6 +15,8 @@ pub struct Probe {
     pub stores: Vec<(u64, Vec<u8>)>,
     pub to_send: VecDeque<Vec<u8>>,
     pub received: Vec<Vec<u8>>,
+    /// While this many more frames come, each is sent back instead of being kept.
+    pub echoes: usize,
     pub link_changes: Vec<bool>,
     pub timer: Deadline,
     pub fired_at: Option<Duration>,
@@ -55,8 +57,14 @@ impl Model for Probe {
         self.stores.push((offset, data.to_vec()));
     }
 
-    fn receive(&mut self, _: &mut Context, frame: &[u8]) {
-        self.received.push(frame.to_vec());
+    fn receive(&mut self, context: &mut Context, frame: &[u8]) {
+        let Some(left) = self.echoes.checked_sub(1) else {
+            return self.received.push(frame.to_vec());
+        };
+        self.echoes = left;
+        let mut echo = context.frame();
+        echo.extend(frame[6..12].iter().chain(&context.mac()).chain(&frame[12..]));
+        context.transmit(echo);
     }
 
     fn step(&mut self, context: &mut Context) -> Deadline {
