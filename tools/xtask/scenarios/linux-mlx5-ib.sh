@@ -9,19 +9,21 @@ load() {
 
 # With no periodic sweep, only a trap can tell OpenSM of a change. `-d 2` flushes its log.
 start_opensm() {
-    OSM_CACHE_DIR=/tmp opensm --guid "$(ibstat -p mlx5_0)" --sweep 0 -d 2 -f /share/opensm.log &
+    trap 'cp /tmp/opensm.log /share' EXIT
+    : >/tmp/opensm.log
+    OSM_CACHE_DIR=/tmp opensm --guid "$(ibstat -p mlx5_0)" --sweep 0 -d 2 -f /tmp/opensm.log &
     opensm=$!
-    wait_for 30 grep -qs 'SUBNET UP' /share/opensm.log
+    wait_for 30 grep -qs 'SUBNET UP' /tmp/opensm.log
     wait_for 10 in_state ACTIVE
 }
 
-unload() {
-    # Asked politely, OpenSM takes ten seconds to leave.
+# Asked politely, OpenSM takes ten seconds to leave.
+stop_opensm() {
     kill -KILL $opensm
     wait $opensm || true
-    rm /share/opensm.log
-    modprobe -r "$@" mlx5_ib mlx5_core
 }
+
+unload() { modprobe -r "$@" mlx5_ib mlx5_core; }
 
 # pair PROGRAM ARGUMENT...: runs a server on one adapter and its client on the other.
 pair() {
@@ -83,7 +85,7 @@ wait_for 20 ping -c 1 -W 1 10.0.0.2
 expect 0 ping -c 3 -i 0.1 -s 30000 10.0.0.2
 says ' 3 received'
 
-! grep ERR /share/opensm.log || fail "OpenSM has logged errors"
+! grep ERR /tmp/opensm.log || fail "OpenSM has logged errors"
 
 step "a link that goes and returns is activated again"
 echo 0000:02:00.0 >/sys/bus/pci/drivers/mlx5_core/unbind
@@ -102,11 +104,15 @@ if full; then
 fi
 
 step "three reloads"
+stop_opensm
 unload ib_ipoib
-for _ in 1 2 3; do
+for round in 1 2 3; do
     load INIT
-    start_opensm
-    pingpong ibv_rc_pingpong
+    if full || [ $round = 3 ]; then
+        start_opensm
+        pingpong ibv_rc_pingpong
+        stop_opensm
+    fi
     unload
 done
 step "done"

@@ -27,6 +27,7 @@ mod layouts;
 mod linux_mlx5_ib;
 mod linux_mlx5_roce;
 mod rdma_core_vfio;
+mod tshark;
 mod vfio;
 mod vfio_errors;
 mod vfio_kernel;
@@ -40,6 +41,7 @@ scenarios! {
     linux_mlx5_roce: "Linux's mlx5 drivers on Ethernet models: offloads, steering, and RoCE against rxe",
     linux_mlx5_ib: "Linux's mlx5 drivers, OpenSM and IPoIB on two InfiniBand models and the switch",
     vfio: "Our driver on the mlx5 model, through vfio-pci: as root, as a user, and after a kill",
+    tshark: "tshark decodes captures of each link type into the expected opcodes and counts",
 }
 
 impl Scenario {
