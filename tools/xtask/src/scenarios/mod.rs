@@ -27,6 +27,7 @@ mod layouts;
 mod linux_mlx5_ib;
 mod linux_mlx5_roce;
 mod rdma_core_vfio;
+mod rxe;
 mod tshark;
 mod vfio;
 mod vfio_errors;
@@ -42,6 +43,7 @@ scenarios! {
     linux_mlx5_ib: "Linux's mlx5 drivers, OpenSM and IPoIB on two InfiniBand models and the switch",
     vfio: "Our driver on the mlx5 model, through vfio-pci: as root, as a user, and after a kill",
     tshark: "tshark decodes captures of each link type into the expected opcodes and counts",
+    rxe: "Our driver, through vfio-pci, exchanges verified sends, writes and reads with Soft-RoCE",
 }
 
 impl Scenario {
