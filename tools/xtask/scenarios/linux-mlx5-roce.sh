@@ -170,9 +170,11 @@ if full; then
     step "RoCE on a VLAN"
     use 4 2
     pingpong rc
-    step "Jumbo frames, in promiscuous mode"
+    step "Jumbo frames, in promiscuous mode and with tags left in"
+    ethtool -K "$MODEL" rxvlan off
     ip link set "$MODEL" mtu 9000 promisc on
     meet
+    reach 6 2
     reach 4 0 -M do -s 8900
     transfer far 4 0
     use 6 0

@@ -18,9 +18,10 @@ pub fn run(lab: &Lab) -> Result<()> {
     let capture = lab.folder().join("near.pcap").to_string_lossy().into_owned();
     let emulator = lab.emulate(&[&format!("emu:mlx5,pcap={capture}"), "emu:mlx5"])?;
     let guest = |role: &str, adapter| {
-        // A second processor gives the driver a second receive queue.
-        let guest = lab.guest("linux-mlx5-roce.sh").cpus(if lab.full() { 2 } else { 1 });
-        guest.named(role).env("ROLE", role).adapter(emulator.adapter(adapter))
+        let guest = lab.guest("linux-mlx5-roce.sh").named(role).env("ROLE", role);
+        let guest = guest.adapter(emulator.adapter(adapter));
+        // A second processor brings a second receive queue, and an IOMMU shows stray DMA.
+        if lab.full() { guest.cpus(2).iommu() } else { guest }
     };
     let near = guest("near", 0).start()?;
     guest("far", 1).nic(emulator.wire()).run()?;
