@@ -1,4 +1,4 @@
-//! Posting and polling allocate nothing and make no system call.
+//! Posting and polling allocate nothing, make no system call and run no locked instruction.
 //!
 //! The queues are the real driver's, with their doorbells in plain memory. It takes a process of its
 //! own, for its allocator and its signal handler.
@@ -13,6 +13,7 @@ mod doorbells;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::hint::black_box;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -33,9 +34,11 @@ const TURNS: u32 = 2000;
 struct Costs {
     allocator_calls: u32,
     system_calls: u32,
+    /// Only x86-64 is watched, and for the first `STEPS` instructions.
+    locked_instructions: u32,
 }
 
-const FREE: Costs = Costs { allocator_calls: 0, system_calls: 0 };
+const FREE: Costs = Costs { allocator_calls: 0, system_calls: 0, locked_instructions: 0 };
 
 thread_local!(static COSTS: Cell<Costs> = const { Cell::new(FREE) });
 
@@ -87,14 +90,67 @@ fn trap_system_calls() {
     }
 }
 
+/// Single-steps this thread, and looks at each instruction.
+#[cfg(target_arch = "x86_64")]
+mod stepping {
+    use super::{COSTS, Cell, Costs};
+
+    /// Enough for every ring to wrap.
+    const STEPS: u32 = 300_000;
+    const TRAP_FLAG: i64 = 0x100;
+
+    thread_local!(static LEFT: Cell<u32> = const { Cell::new(STEPS) });
+
+    /// A lock prefix, an exchange with memory, or MFENCE.
+    fn is_locked(mut code: impl Iterator<Item = u8>) -> bool {
+        let is_other_prefix = |byte: &u8| matches!(byte, 0x40..=0x4f | 0x64..=0x67 | 0x2e);
+        match code.find(|byte| !is_other_prefix(byte)) {
+            Some(0xf0) => true,
+            Some(0x86 | 0x87) => code.next().is_some_and(|operands| operands < 0xc0),
+            Some(0x0f) => code.next() == Some(0xae) && code.next() == Some(0xf0),
+            _ => false,
+        }
+    }
+
+    extern "C" fn step(_: libc::c_int, _: *mut libc::siginfo_t, context: &mut libc::ucontext_t) {
+        let registers = &mut context.uc_mcontext.gregs;
+        let next = registers[libc::REG_RIP as usize] as *const u8;
+        // SAFETY: no byte past the next instruction is read.
+        let locked = is_locked((0..).map(|offset| unsafe { next.add(offset).read() }));
+        let locked_instructions = COSTS.get().locked_instructions + u32::from(locked);
+        COSTS.set(Costs { locked_instructions, ..COSTS.get() });
+        if LEFT.replace(LEFT.get().saturating_sub(1)) <= 1 {
+            registers[libc::REG_EFL as usize] &= !TRAP_FLAG;
+        }
+    }
+
+    pub fn install() {
+        // SAFETY: the handler touches only counters and its context.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            (action.sa_sigaction, action.sa_flags) = (step as *const () as usize, libc::SA_SIGINFO);
+            assert_eq!(libc::sigaction(libc::SIGTRAP, &action, std::ptr::null_mut()), 0);
+        }
+    }
+
+    pub fn start() {
+        // SAFETY: the handler for the traps is installed.
+        unsafe { std::arch::asm!("pushfq", "or qword ptr [rsp], {}", "popfq", const TRAP_FLAG) };
+    }
+}
+
 /// Runs `work` on a thread of its own, and gives its result and what it cost.
 fn measure(work: impl FnMut() -> u32 + Send + 'static) -> (u32, Costs) {
     let shared = Arc::new((Mutex::new(Some(work)), OnceLock::new()));
     let (work, outcome) = &*shared.clone();
     std::thread::spawn(move || {
         let mut work = shared.0.lock();
+        #[cfg(target_arch = "x86_64")]
+        stepping::install();
         trap_system_calls();
         COSTS.set(FREE);
+        #[cfg(target_arch = "x86_64")]
+        stepping::start();
         let outcome = (work.as_mut().unwrap()(), COSTS.get());
         drop(work);
         shared.1.get_or_init(|| outcome);
@@ -114,10 +170,12 @@ fn measure(work: impl FnMut() -> u32 + Send + 'static) -> (u32, Costs) {
 fn the_counters_count() {
     let (_, costs) = measure(|| *black_box(Box::new(std::os::unix::process::parent_id())));
     assert!(costs.allocator_calls == 2 && costs.system_calls >= 1, "{costs:?}");
+    let (_, costs) = measure(|| black_box(&AtomicU32::new(0)).fetch_add(1, Ordering::Relaxed));
+    assert_eq!(costs.locked_instructions, u32::from(cfg!(target_arch = "x86_64")));
 }
 
 #[test]
-fn posting_and_polling_neither_allocate_nor_call_the_system() -> hcakit::Result<()> {
+fn posting_and_polling_neither_allocate_nor_lock_nor_call_the_system() -> hcakit::Result<()> {
     let card = Spec::default().plug(&Fabric::virtual_clock(1).unwrap())?;
     let function = PlainDoorbells::new(card.open("emu:mlx5").unwrap());
     let options = OpenOptions { service: ServiceMode::Manual, ..Default::default() };
@@ -173,6 +231,7 @@ fn measure_queues(adapter: &Adapter) -> hcakit::Result<(u32, Costs)> {
             }
             cq.poll_each(u32::MAX, |completion| match completion {
                 Completion::Sent(_, freed) => pool.put_all(freed),
+                Completion::Received(_, buf) => pool.put(buf),
                 other => drop(black_box(other)),
             })
         };
