@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::driver::{Family, Service};
 use crate::{
-    AdapterInfo, CompletionQueue, Counter, Domain, Error, Event, LocalAddress, PortInfo, PortState,
-    QpOptions, Result, Transport,
+    AdapterInfo, Clock, CompletionQueue, Counter, Domain, Error, Event, LocalAddress, PortInfo,
+    PortState, QpOptions, Result, Transport,
 };
 
 /// An open adapter. A clone is the same adapter, which closes with the last object made from it.
@@ -66,6 +66,11 @@ impl<F: Family> Adapter<F> {
     /// Its transport counters, over all its queue pairs.
     pub fn counters(&self) -> Result<Vec<Counter>> {
         self.family.device().counters()
+    }
+
+    /// Reads its clock against the system's, to convert the timestamps of completions.
+    pub fn clock(&self) -> Result<Clock> {
+        Clock::read(self.family.device())
     }
 
     /// Makes a protection domain: queue pairs, and the memory that they and their peers can use.

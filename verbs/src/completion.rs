@@ -2,7 +2,7 @@
 
 use crate::{Buf, Failure, Freed, Lid, Qpn, RemoteKey};
 
-/// A reading of an adapter's clock, which runs at [`clock_khz`](crate::AdapterInfo::clock_khz).
+/// A reading of an adapter's clock, which a [`Clock`](crate::Clock) converts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticks(pub u64);
 
@@ -24,7 +24,8 @@ pub struct Received {
     pub qp: Qpn,
     /// The receive's tag.
     pub tag: u64,
-    /// The message's length. A datagram's counts the 40 bytes of header before its payload.
+    /// The message's length. A datagram's counts the [header](crate::DATAGRAM_HEADER) before its
+    /// payload.
     pub len: u32,
     /// Whether it was a write with immediate data, whose bytes went to a region and not to the
     /// receive's buffer.
@@ -37,6 +38,10 @@ pub struct Received {
     pub source_qp: Qpn,
     /// The port that sent a datagram, on InfiniBand.
     pub source_lid: Lid,
+    /// A datagram's service level, on InfiniBand.
+    pub service_level: u8,
+    /// Whether a datagram had a network header, as all have on Ethernet. Its room is left anyway.
+    pub global_header: bool,
     /// Whether a frame is TCP or UDP over IP, with every checksum right.
     pub checksums_ok: bool,
     /// The hash by which a frame was spread over several queues.

@@ -8,7 +8,7 @@ use hcakit_dma::{DmaAccess, DmaMemory, Placement};
 use crate::driver::{Family, Handle, Memory, NewQp, QpNotes, QpPlan, Registration};
 use crate::{
     Access, CqHandle, Datagram, Destination, Error, Pool, Qkey, QpControl, QpOptions, Qpn,
-    QueuePair, ReceiveQueue, Region, Result, Route, SendQueue, SharedQueue, Transport,
+    QueuePair, ReceiveQueue, Received, Region, Result, Route, SendQueue, SharedQueue, Transport,
 };
 
 /// Queue pairs, and the memory that they and their peers can use. A clone is the same domain.
@@ -149,6 +149,16 @@ impl<F: Family> Domain<F> {
     /// Prepares the address of a datagram queue pair, or of a group with [`Qpn::MULTICAST`].
     pub fn destination(&self, route: impl Into<Route>, qp: Qpn, qkey: Qkey) -> Result<Destination> {
         self.family.device().destination(&route.into(), qp, qkey)
+    }
+
+    /// The way back to the port that sent a datagram, whose address is the route's `peer`. To reply,
+    /// make a [`destination`](Self::destination) of it and [`Received::source_qp`].
+    ///
+    /// `datagram` is the received buffer, with its [header](crate::DATAGRAM_HEADER). On Ethernet
+    /// that header has no MAC, so `peer.mac` is zero and must come from elsewhere, such as the
+    /// request's payload, unless the sender used the link-local address that is made from it.
+    pub fn route_to_sender(&self, message: &Received, datagram: &[u8]) -> Result<Route> {
+        crate::sender::route_back(self.family.device().info().link_layer, message, datagram)
     }
 
     fn check_own(&self, cq: &CqHandle) -> Result<()> {

@@ -31,7 +31,8 @@ pub struct AdapterInfo {
     pub numa_node: Option<u32>,
     /// What the port speaks.
     pub link_layer: LinkLayer,
-    /// The rate of the clock behind [`Ticks`](crate::Ticks), or 0 if there is none.
+    /// The rate of the clock behind [`Ticks`](crate::Ticks), or 0 if they are seconds in the
+    /// high half and nanoseconds in the low.
     pub clock_khz: u32,
     /// How a request reaches the adapter.
     pub push: Push,
@@ -84,6 +85,8 @@ pub struct Features {
     pub shared_receive_queues: bool,
     /// Compare-and-swap and fetch-and-add.
     pub atomics: bool,
+    /// Completions carry the time.
+    pub timestamps: bool,
     /// Two of its own RC queue pairs can be connected while the link is down.
     pub loopback_without_link: bool,
 }

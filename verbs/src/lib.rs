@@ -16,6 +16,7 @@
 compile_error!("hcakit builds queue entries for little-endian hosts only");
 
 mod adapter;
+mod clock;
 mod completion;
 mod connection;
 mod domain;
@@ -28,8 +29,10 @@ mod queue_pair;
 mod queues;
 mod request;
 mod reset;
+mod sender;
 
 pub use adapter::Adapter;
+pub use clock::Clock;
 pub use completion::{Completion, Handler, Received, Sent, Ticks};
 pub use connection::{
     Address, ConnectOptions, Endpoint, Path, QpState, QpStatus, Retries, Route, Transition,
@@ -50,3 +53,4 @@ pub use queues::{
     PostFrame, Prepared, ReceiveBatch, ReceiveQueue, SendQueue, SharedQueue, SrqHandle, Wake,
 };
 pub use request::{Destination, Inline, Payload, Refused, Request, Target, Why};
+pub use sender::DATAGRAM_HEADER;

@@ -130,6 +130,7 @@ impl Capabilities {
                 == COMPARE_SWAP_AND_FETCH_ADD
                 && atomic.atomic_size_qp() & 1 << ATOMIC_8_BYTES != 0
                 && atomic.atomic_req_8b_endianness_mode() == HOST_BYTE_ORDER,
+            timestamps: general.device_frequency_khz() != 0 || self.lacks_free_running_clock(),
             loopback_without_link: self.link_layer() == LinkLayer::InfiniBand
                 || roce.fl_rc_qp_when_roce_enabled(),
         }

@@ -11,7 +11,7 @@ use hcakit_verbs::driver::{
 };
 use hcakit_verbs::{
     AdapterInfo, Address, Counter, CqHandle, Destination, LocalAddress, Mtu, PortInfo, Qkey,
-    QpOptions, Qpn, Result, Route, SrqHandle, Transport,
+    QpOptions, Qpn, Result, Route, SrqHandle, Ticks, Transport,
 };
 
 use crate::firmware::Command;
@@ -79,6 +79,10 @@ impl Device for Mlx5 {
 
     fn counters(&self) -> Result<Vec<Counter>> {
         self.0.counters.read(&self.0.firmware)
+    }
+
+    fn read_clock(&self) -> Result<Ticks> {
+        self.0.firmware.initial.clock(self.0.caps.lacks_free_running_clock())
     }
 
     fn completions_for(&self, transport: Transport, options: &QpOptions) -> Result<(u32, u32)> {

@@ -1,11 +1,12 @@
 //! Unreliable connections, datagrams, shared receive queues and loopback.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use hcakit::emu::Verdict;
 use hcakit::{
-    Access, Cause, Event, Inline, PortState, Post, PostDatagram, Qkey, QpOptions, QpState, Request,
-    Transition, Why,
+    Access, Cause, DATAGRAM_HEADER as HEADER, Event, Inline, LinkLayer, MacAddr, PortState, Post,
+    PostDatagram, Qkey, QpOptions, QpState, Request, Route, Transition, Why,
 };
 use hcakit_verbs::driver::Family;
 use hcakit_verbs::{QueuePair, SharedQueue};
@@ -19,15 +20,13 @@ cases!(
     an_unreliable_connection_drops_a_message_that_loses_a_packet,
     an_unreliable_connection_recovers_from_a_read,
     a_datagram_names_its_sender_and_needs_the_key,
+    a_datagram_can_be_answered,
     queue_pairs_draw_on_a_shared_queue,
     a_shared_queue_reports_its_limit,
     a_dropped_queue_pair_gives_its_shared_receive_back,
     an_adapter_reaches_itself_with_or_without_a_cable,
     the_cable_is_reported,
 );
-
-/// What precedes a datagram's payload.
-const HEADER: usize = 40;
 
 fn unreliable_pair<F: Family>(rig: &Rig<F>) -> (End<'_, F>, End<'_, F>) {
     let [a, b] = [&rig.a, &rig.b].map(|node| node.unreliable_end(&QpOptions::default()));
@@ -87,6 +86,55 @@ fn a_datagram_names_its_sender_and_needs_the_key<F: Family>(subject: &Subject<F>
     let to = rig.a.domain.destination(peer.address, peer.qp, Qkey(5)).unwrap();
     a.send.send_to(Inline(b"new key"), &to, Request::silent(0)).unwrap();
     assert_eq!(&b.cq.received(7).1[HEADER..], b"new key");
+}
+
+fn a_datagram_can_be_answered<F: Family>(subject: &Subject<F>) {
+    let rig = subject.rig();
+    let [mut a, mut b] = [&rig.a, &rig.b].map(|node| node.datagram_end(&QpOptions::default()));
+    let ethernet = rig.a.adapter.info().link_layer == LinkLayer::Ethernet;
+    let qkey = QpOptions::default().qkey;
+    // One buffer serves throughout, so each header lands on what the last one left.
+    let mut buf = b.pool.take().unwrap();
+    for (turn, network) in ["", "fd00::", "10.0.0.", "fd01::"].into_iter().enumerate() {
+        if ethernet && turn > 0 {
+            for (node, host) in [(&rig.a, 1), (&rig.b, 2)] {
+                let ip: IpAddr = format!("{network}{host}").parse().unwrap();
+                node.adapter.add_address(ip).unwrap();
+            }
+        }
+        let [client, server] = [&a, &b].map(|end| end.control.endpoint().unwrap());
+        let source = (turn % 2 == 1).then_some(client.address.gid);
+        let route = Route { source, traffic_class: 0x68, priority: 3, ..server.address.into() };
+        let to = rig.a.domain.destination(route, server.qp, qkey).unwrap();
+        b.receive.post(buf, 1).unwrap();
+        a.send.send_to(Inline(b"ping"), &to, Request::silent(0)).unwrap();
+        let message;
+        (message, buf) = b.cq.received(1);
+
+        let mut back = rig.b.domain.route_to_sender(&message, &buf).unwrap();
+        assert_eq!(message.global_header, ethernet || source.is_some());
+        if message.global_header {
+            assert_eq!(
+                (back.peer.gid, back.source),
+                (client.address.gid, Some(server.address.gid))
+            );
+            assert_eq!(back.traffic_class, 0x68);
+        }
+        assert_eq!(
+            (back.peer.lid, back.priority),
+            (client.address.lid, if ethernet { 0 } else { 3 })
+        );
+        if ethernet && turn > 0 {
+            assert_eq!(back.peer.mac, MacAddr::default());
+            assert_says(refusal(rig.b.domain.destination(back, client.qp, qkey)), &["MAC"]);
+            back.peer.mac = client.address.mac;
+        }
+        let to = rig.b.domain.destination(back, message.source_qp, qkey).unwrap();
+        a.post_receives([2]);
+        b.send.send_to(Inline(b"pong"), &to, Request::silent(0)).unwrap();
+        assert_eq!(&a.cq.received(2).1[HEADER..], b"pong");
+        assert_says(refusal(rig.b.domain.route_to_sender(&message, &buf[HEADER..])), &["header"]);
+    }
 }
 
 /// Two connections whose far ends share their receives.

@@ -1,12 +1,14 @@
 //! The kinds of adapter that a driver meets, and BlueFlame.
 
+use std::time::{Duration, SystemTime};
+
 use hcakit::emu::mlx5::{Config, ConnectX5};
 use hcakit::emu::{Fabric, LinkOptions};
 use hcakit::hal::WideStore;
 use hcakit::{OpenOptions, Push, QpOptions, Request};
 
 use super::{Node, card, exchange, manual, model, open};
-use crate::rig::{Judged, assert_says, connect, refusal, shallow};
+use crate::rig::{Done, Judged, assert_says, connect, refusal, shallow};
 
 fn node(fabric: &Fabric, config: Config) -> Node {
     let card = Judged(fabric.plug(ConnectX5::new(config), LinkOptions::default()).unwrap());
@@ -32,6 +34,25 @@ fn every_profile_carries_traffic() {
         for (from, to) in [(&node, &peer), (&peer, &node), (&node, &node)] {
             exchange(from, to);
         }
+    }
+}
+
+#[test]
+fn timestamps_become_system_time_in_either_format() {
+    let pause = Duration::from_millis(2500);
+    for real_time_clock in [false, true] {
+        let fabric = Fabric::virtual_clock(1).unwrap();
+        let node = node(&fabric, Config { real_time_clock, ..Config::default() });
+        let mut end = node.end(&QpOptions::default());
+        end.control.connect(&end.control.endpoint().unwrap(), &Default::default()).unwrap();
+        let (before, clock) = (SystemTime::now(), node.adapter.clock().unwrap());
+        assert!((before..=SystemTime::now()).contains(&clock.time(clock.ticks())));
+        node.run(pause);
+        end.send.nothing(Request::signalled(1)).unwrap();
+        let Done::Sent(sent, _) = end.cq.next() else { panic!("not sent") };
+        let passed = clock.between(clock.ticks(), sent.time);
+        assert_eq!(passed.as_millis(), pause.as_millis());
+        assert_eq!(clock.time(sent.time), clock.time(clock.ticks()) + passed);
     }
 }
 

@@ -31,7 +31,7 @@ pub use crate::memory::{Held, Sge};
 use crate::{
     Access, AdapterInfo, Address, Cause, Counter, CqHandle, Destination, Gid, Lid, LocalAddress,
     LocalKey, Mtu, Path, PortInfo, Psn, Qkey, QpOptions, QpStatus, Qpn, RemoteKey, Result, Route,
-    SrqHandle, Transition, Transport,
+    SrqHandle, Ticks, Transition, Transport,
 };
 
 /// Something that is only kept alive.
@@ -96,6 +96,9 @@ pub trait Device: Debug + Send + Sync {
 
     /// Its transport counters.
     fn counters(&self) -> Result<Vec<Counter>>;
+
+    /// The clock that stamps its completions, now.
+    fn read_clock(&self) -> Result<Ticks>;
 
     /// The entries that a queue pair would reserve for its sends and for its receives.
     fn completions_for(&self, transport: Transport, options: &QpOptions) -> Result<(u32, u32)>;

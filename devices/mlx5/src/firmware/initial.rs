@@ -6,7 +6,7 @@ use hcakit_hal::{Iova, PciFunction, Window, barrier};
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::HealthBuffer;
 use hcakit_layouts::mlx5::registers::{InitialSegment, register_of};
-use hcakit_verbs::Result;
+use hcakit_verbs::{Error, Result, Ticks};
 
 const VERSION: usize = register_of("fw_major");
 const REVISION: usize = register_of("cmd_interface_rev");
@@ -17,6 +17,8 @@ const BUSY: usize = register_of("busy");
 const HEALTH: usize = register_of("health");
 const TIMEOUTS: usize = register_of("cmd_exec_to");
 const HEARTBEAT: usize = register_of("heartbeat");
+const FREE_RUNNING: usize = register_of("internal_timer_h");
+const REAL_TIME: usize = register_of("real_time_h");
 
 const INTERFACE_DISABLED: u8 = 1;
 const INTERFACE_RESETTING: u8 = 7;
@@ -39,7 +41,7 @@ pub(crate) struct Initial(Window);
 
 impl Initial {
     pub fn map(function: &dyn PciFunction) -> Result<Self> {
-        Ok(Self(function.map_registers(0, 0, HEARTBEAT + 4)?))
+        Ok(Self(function.map_registers(0, 0, REAL_TIME + 8)?))
     }
 
     /// A copy of the segment in which only the registers at `offsets` have been read.
@@ -93,6 +95,17 @@ impl Initial {
 
     pub fn heartbeat(&self) -> u32 {
         self.read([HEARTBEAT]).heartbeat()
+    }
+
+    /// Its halves are read apart, so the low one is read again if it carried in between.
+    pub fn clock(&self, real_time: bool) -> Result<Ticks> {
+        let at = if real_time { REAL_TIME } else { FREE_RUNNING };
+        let read = |offset| u64::from(u32::from_be_bytes(self.0.read32(offset)));
+        let (before, low, high) = (read(at), read(at + 4), read(at));
+        match high << 32 | if high == before { low } else { read(at + 4) } {
+            u64::MAX => Err(Error::Failed(GONE.into())),
+            ticks => Ok(Ticks(ticks)),
+        }
     }
 
     /// Why firmware will not work again, if it will not.

@@ -72,7 +72,7 @@ struct Lent {
 pub(crate) struct Firmware {
     pub space: Arc<DmaSpace>,
     pub greeting: Greeting,
-    initial: Initial,
+    pub initial: Initial,
     lent: Arc<Lent>,
     signs_replies: AtomicBool,
     state: Mutex<State>,

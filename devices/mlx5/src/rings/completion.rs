@@ -164,6 +164,8 @@ fn received(cqe: &Cqe, state: u8) -> Entry {
         invalidated: (state == INVALIDATED).then_some(RemoteKey(cqe.immediate())),
         source_qp: Qpn::wrapping(cqe.remote_qpn()),
         source_lid: Lid(cqe.slid()),
+        service_level: cqe.sl(),
+        global_header: cqe.grh() != 0,
         checksums_ok: cqe.hds_ip_ext() & CHECKSUMS_OK == CHECKSUMS_OK,
         hash: cqe.rss_hash_result(),
         time: time(cqe),
