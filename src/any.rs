@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use hcakit_mlx5::{self as mlx5, Mlx5};
 use hcakit_verbs::driver::{
-    CompletionRing, Cursor, Device, Entry, Family, Fault, Handle, NewQp, Operation, QpPlan,
-    ReceiveRing, ReceiveWindow, SendLedger, SendRing,
+    CompletionRing, Cursor, Device, Entry, EthernetPlan, Family, Fault, Handle, NewEthernet, NewQp,
+    Operation, QpPlan, ReceiveRing, ReceiveWindow, SendLedger, SendRing,
 };
 use hcakit_verbs::{CqHandle, Payload, Refused, Request, Result, SrqHandle, Target, Wake};
 
@@ -51,6 +51,16 @@ unsafe impl Family for AnyFamily {
         each!(self, family, Wrap => {
             let NewQp { control, sends, receives } = family.create_qp(plan)?;
             Ok(NewQp { control, sends: Wrap(sends), receives: Wrap(receives) })
+        })
+    }
+
+    fn create_ethernet(
+        &self,
+        plan: &EthernetPlan<'_>,
+    ) -> Result<NewEthernet<Self::Sends, Self::Receives>> {
+        each!(self, family, Wrap => {
+            let (control, sends, receives) = family.create_ethernet(plan)?;
+            Ok((control, Wrap(sends), Wrap(receives)))
         })
     }
 

@@ -20,11 +20,12 @@ pub use hcakit_hal as hal;
 pub use hcakit_verbs::{
     Access, AdapterInfo, Address, Buf, Cause, Clock, Completion, ConnectOptions, Connected,
     Counter, CqHandle, DATAGRAM_HEADER, Datagram, Destination, DmaAccess, Endpoint, Error,
-    Ethernet, Event, Failure, Features, Freed, Gid, Guid, Handler, Inline, Lid, Limits, LinkLayer,
-    LocalAddress, LocalKey, MacAddr, Mtu, Offload, PageSize, Path, Payload, Pkey, Placement, Pool,
-    PortInfo, PortState, Post, PostDatagram, PostFrame, Psn, Push, Qkey, QpOptions, QpState,
-    QpStatus, Qpn, Received, Refused, Region, Remote, RemoteKey, Request, Result, Retries, Route,
-    Sent, Span, SrqHandle, Target, Ticks, Transition, Transport, Wake, Why, Work, driver::Service,
+    Ethernet, EthernetControl, Event, Failure, Features, Filter, Flow, Freed, Gid, Guid, Handler,
+    Inline, Lid, Limits, LinkLayer, LocalAddress, LocalKey, MacAddr, Mtu, Offload, PageSize, Path,
+    Payload, Pkey, Placement, Pool, PortInfo, PortState, Post, PostDatagram, PostFrame, Protocol,
+    Psn, Push, Qkey, QpOptions, QpState, QpStatus, Qpn, Received, Refused, Region, Remote,
+    RemoteKey, Request, Result, Retries, Route, Sent, Span, SrqHandle, Target, Ticks, Transition,
+    Transport, Wake, Why, Work, driver::Service,
 };
 pub use host::{HostAdapter, host_adapters, is_emulated};
 pub use open::{OpenOptions, ServiceMode, open};
@@ -41,6 +42,8 @@ pub type Domain = verbs::Domain<AnyFamily>;
 pub type CompletionQueue = verbs::CompletionQueue<AnyFamily>;
 /// The three parts of a queue pair, [`Connected`] or [`Datagram`].
 pub type QueuePair<K = Connected> = verbs::QueuePair<AnyFamily, K>;
+/// The three parts of a pair of queues for whole Ethernet frames.
+pub type EthernetPair = verbs::EthernetPair<AnyFamily>;
 /// The control side of a queue pair.
 pub type QpControl = verbs::QpControl<AnyFamily>;
 /// The sending half of a queue pair. Its requests are the methods of [`Post`] or [`PostDatagram`].

@@ -8,8 +8,8 @@ use hcakit_model_mlx5::Config;
 
 use crate::{Error, Result};
 
-const KEYS: &str =
-    "link, wire, pcap, loss, reorder, duplicate, corrupt, seed, vf, blueflame, ib_virt, sma";
+const KEYS: &str = "link, wire, pcap, loss, reorder, duplicate, corrupt, seed, vf, blueflame, ib_virt, sma, \
+     inline_header, l2_table";
 
 /// An emulated adapter, written `FAMILY[,key=value...]`. The default is `mlx5`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,6 +79,8 @@ impl Spec {
                 self.link.seed = Some(self.model.seed);
             }
             "vf" => self.model.virtual_function = switch()?,
+            "inline_header" => self.model.inline_header = switch()?,
+            "l2_table" => self.model.l2_table = switch()?,
             "ib_virt" => self.model.ib_virt = switch()?,
             "sma" => {
                 self.model.relays_management = match word.as_str() {

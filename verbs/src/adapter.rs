@@ -13,7 +13,7 @@ use crate::{
 /// An open adapter. A clone is the same adapter, which closes with the last object made from it.
 #[derive(Clone, Debug)]
 pub struct Adapter<F: Family> {
-    family: F,
+    pub(crate) family: F,
     service: Arc<dyn Service>,
 }
 

@@ -161,7 +161,7 @@ impl<F: Family> Domain<F> {
         crate::sender::route_back(self.family.device().info().link_layer, message, datagram)
     }
 
-    fn check_own(&self, cq: &CqHandle) -> Result<()> {
+    pub(crate) fn check_own(&self, cq: &CqHandle) -> Result<()> {
         let own = self.family.device().service();
         if std::ptr::addr_eq(Arc::as_ptr(&own), Arc::as_ptr(&cq.shared.service)) {
             Ok(())

@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::{Path, Qpn};
 
-/// A request that failed. Its queue pair is in the error state, and flushes what follows.
+/// A request that failed. Its queue pair is in the error state, and flushes what follows, unless it
+/// was the receive of an Ethernet frame that was too long.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Failure {
     /// The queue pair.

@@ -87,6 +87,8 @@ pub struct Features {
     pub atomics: bool,
     /// Completions carry the time.
     pub timestamps: bool,
+    /// Queues of whole Ethernet frames, with steering and checksum offload.
+    pub raw_ethernet: bool,
     /// Two of its own RC queue pairs can be connected while the link is down.
     pub loopback_without_link: bool,
 }
@@ -103,7 +105,7 @@ pub struct Limits {
     pub receive_depth: u32,
     /// [`QpOptions::max_inline`](crate::QpOptions::max_inline) of a connected queue pair.
     pub inline_bytes: u32,
-    /// The same for a datagram queue pair.
+    /// The same for a datagram queue pair or an Ethernet pair.
     pub datagram_inline_bytes: u32,
     /// The buffers in one request.
     pub parts: u32,

@@ -22,6 +22,7 @@ mod connection;
 mod domain;
 pub mod driver;
 mod error;
+mod ethernet;
 mod failure;
 mod info;
 mod memory;
@@ -39,6 +40,7 @@ pub use connection::{
 };
 pub use domain::Domain;
 pub use error::{Error, Result};
+pub use ethernet::{EthernetControl, EthernetPair, Filter, Flow, Protocol};
 pub use failure::{Cause, Failure, Work};
 pub use hcakit_dma::{DmaAccess, PageSize, Placement};
 pub use hcakit_wire::{Gid, Guid, Lid, MacAddr, Mtu, Pkey, Psn, Qkey, Qpn};

@@ -17,6 +17,7 @@ use crate::Options;
 use crate::blueflame::Mode;
 use crate::capabilities::{self, Capabilities};
 use crate::counters::Counters;
+use crate::ethernet::Steering;
 use crate::firmware::{EVENTS, Firmware, Stage};
 use crate::port::Port;
 use crate::products::product;
@@ -31,6 +32,7 @@ pub(crate) struct Hca {
     pub caps: Capabilities,
     pub info: AdapterInfo,
     pub port: Port,
+    pub steering: Steering,
     pub uars: Uars,
     /// Where event and completion queues are armed.
     pub control_uar: Arc<Uar>,
@@ -105,6 +107,7 @@ impl Hca {
             caps,
             info,
             port,
+            steering: Steering::default(),
             uars,
             control_uar,
             event_eq,

@@ -1,6 +1,9 @@
 //! What firmware can do, and what this driver asks of it.
 
 use hcakit_layouts::Layout;
+use hcakit_layouts::mlx5::ethernet::{
+    FlowTableNicCap, FlowTablePropLayout, PerProtocolNetworkingOffloadCaps,
+};
 use hcakit_layouts::mlx5::{AtomicCaps, CmdHcaCap, CmdOut, Opcode, QueryHcaCapIn, RoceCap};
 use hcakit_verbs::driver::SendLedger;
 use hcakit_verbs::{Error, Features, Limits, LinkLayer, Result};
@@ -25,12 +28,20 @@ impl Capability for CmdHcaCap {
     const KIND: u16 = 0;
 }
 
+impl Capability for PerProtocolNetworkingOffloadCaps {
+    const KIND: u16 = 1;
+}
+
 impl Capability for AtomicCaps {
     const KIND: u16 = 3;
 }
 
 impl Capability for RoceCap {
     const KIND: u16 = 4;
+}
+
+impl Capability for FlowTableNicCap {
+    const KIND: u16 = 7;
 }
 
 fn query<C: Capability>(firmware: &Firmware, current: bool) -> Result<C> {
@@ -89,6 +100,9 @@ pub(crate) struct Capabilities {
     pub general: CmdHcaCap,
     pub roce: RoceCap,
     atomic: AtomicCaps,
+    pub offloads: PerProtocolNetworkingOffloadCaps,
+    /// Those for received frames.
+    pub flow_tables: FlowTablePropLayout,
 }
 
 impl Capabilities {
@@ -102,7 +116,12 @@ impl Capabilities {
         }
         let roce = if general.roce() { query(firmware, true)? } else { RoceCap::ZERO };
         let atomic = if general.atomic() { query(firmware, true)? } else { AtomicCaps::ZERO };
-        Ok(Self { general, roce, atomic })
+        let (offloads, tables) = match general.eth_net_offloads() && general.nic_flow_table() {
+            true => (query(firmware, true)?, query(firmware, true)?),
+            false => (PerProtocolNetworkingOffloadCaps::ZERO, FlowTableNicCap::ZERO),
+        };
+        let flow_tables = tables.flow_table_properties_nic_receive();
+        Ok(Self { general, roce, atomic, offloads, flow_tables })
     }
 
     pub fn link_layer(&self) -> LinkLayer {
@@ -121,7 +140,7 @@ impl Capabilities {
 
     pub fn features(&self) -> Features {
         const COMPARE_SWAP_AND_FETCH_ADD: u16 = 0b11;
-        let Self { general, roce, atomic } = self;
+        let Self { general, roce, atomic, .. } = self;
         Features {
             unreliable_connected: general.uc(),
             datagrams: general.ud(),
@@ -131,6 +150,9 @@ impl Capabilities {
                 && atomic.atomic_size_qp() & 1 << ATOMIC_8_BYTES != 0
                 && atomic.atomic_req_8b_endianness_mode() == HOST_BYTE_ORDER,
             timestamps: general.device_frequency_khz() != 0 || self.lacks_free_running_clock(),
+            raw_ethernet: self.link_layer() == LinkLayer::Ethernet
+                && self.offloads.csum_cap()
+                && self.flow_tables.ft_support(),
             loopback_without_link: self.link_layer() == LinkLayer::InfiniBand
                 || roce.fl_rc_qp_when_roce_enabled(),
         }

@@ -7,16 +7,17 @@ use hcakit_dma::DmaSpace;
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{AllocPdIn, Opcode};
 use hcakit_verbs::driver::{
-    Device, Family, Handle, Kept, Memory, NewQp, QpPlan, Registration, Service,
+    Device, EthernetDriver, EthernetPlan, Family, Handle, Kept, Memory, NewEthernet, NewQp, QpPlan,
+    Registration, Service,
 };
 use hcakit_verbs::{
-    AdapterInfo, Address, Counter, CqHandle, Destination, LocalAddress, Mtu, PortInfo, Qkey,
-    QpOptions, Qpn, Result, Route, SrqHandle, Ticks, Transport,
+    AdapterInfo, Address, Counter, CqHandle, Destination, Filter, LocalAddress, Mtu, PortInfo,
+    Qkey, QpOptions, Qpn, Result, Route, SrqHandle, Ticks, Transport,
 };
 
 use crate::firmware::Command;
 use crate::object::Object;
-use crate::{CompletionRing, Mlx5, ReceiveRing, SendRing, SharedRing, cq, key, qp, srq};
+use crate::{CompletionRing, Mlx5, ReceiveRing, SendRing, SharedRing, cq, ethernet, key, qp, srq};
 
 // SAFETY: a ring reports only what the adapter has written, and see `Object` for the rest.
 unsafe impl Family for Mlx5 {
@@ -35,6 +36,13 @@ unsafe impl Family for Mlx5 {
 
     fn create_qp(&self, plan: &QpPlan<'_>) -> Result<NewQp<SendRing, ReceiveRing>> {
         qp::create(&self.0, plan)
+    }
+
+    fn create_ethernet(
+        &self,
+        plan: &EthernetPlan<'_>,
+    ) -> Result<NewEthernet<SendRing, ReceiveRing>> {
+        ethernet::create(&self.0, plan)
     }
 
     fn create_srq(
@@ -87,6 +95,14 @@ impl Device for Mlx5 {
 
     fn completions_for(&self, transport: Transport, options: &QpOptions) -> Result<(u32, u32)> {
         qp::Geometry::new(&self.0, transport, options).map(|geometry| geometry.completions())
+    }
+
+    fn completions_for_ethernet(&self, options: &QpOptions) -> Result<(u32, u32)> {
+        ethernet::geometry(&self.0, options).map(|(geometry, _)| geometry.completions())
+    }
+
+    fn steer(&self, filter: &Filter, queues: &[Arc<dyn EthernetDriver>]) -> Result<Kept> {
+        ethernet::steer(&self.0, filter, queues)
     }
 
     fn create_domain(&self) -> Result<Handle> {

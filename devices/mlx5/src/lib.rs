@@ -8,6 +8,7 @@ mod capabilities;
 mod counters;
 mod cq;
 mod device;
+mod ethernet;
 mod firmware;
 mod key;
 mod object;

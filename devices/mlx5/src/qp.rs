@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{CreateQpIn, Opcode, Qpc, ServiceType};
-use hcakit_verbs::driver::{Attachment, Kept, NewQp, QpPlan, ReceiveWindow, SendWindow};
+use hcakit_verbs::driver::{Attachment, Kept, NewQp, QpPlan, ReceiveWindow, Record, SendWindow};
 use hcakit_verbs::{Error, QpOptions, Qpn, Result, Transport};
 
 use crate::firmware::Command;
@@ -18,16 +18,16 @@ const MIGRATED: u8 = 3;
 const OWN_RECEIVES: u8 = 0;
 const SHARED_RECEIVES: u8 = 1;
 const NO_RECEIVES: u8 = 3;
-const RECEIVE_RECORD: usize = 0;
-const SEND_RECORD: usize = 4;
+pub(crate) const RECEIVE_RECORD: usize = 0;
+pub(crate) const SEND_RECORD: usize = 4;
 
 /// The sizes of a queue pair's rings.
 #[derive(Debug)]
 pub(crate) struct Geometry {
-    send: SendShape,
-    receives: u32,
+    pub send: SendShape,
+    pub receives: u32,
     /// The segments of a receive.
-    receive_parts: u32,
+    pub receive_parts: u32,
 }
 
 impl Geometry {
@@ -43,6 +43,18 @@ impl Geometry {
             Transport::Datagram => (true, limits.datagram_inline_bytes),
             _ => (false, limits.inline_bytes),
         };
+        let shape = || SendShape::new(options, datagram, hca.caps.send_segments(), limits.parts);
+        Self::of_shape(hca, options, most_inline, shape)
+    }
+
+    /// `shape` gives the send ring for one request, once the options are known to be in range.
+    pub fn of_shape(
+        hca: &Hca,
+        options: &QpOptions,
+        most_inline: u32,
+        shape: impl FnOnce() -> SendShape,
+    ) -> Result<Self> {
+        let limits = &hca.info.limits;
         let check = |what, value: u32, least, most: u32| {
             Error::check(what, value.into(), least, most.into())
         };
@@ -51,7 +63,7 @@ impl Geometry {
         check("`max_receive_parts`", options.max_receive_parts, 1, limits.parts)?;
         check("`receive_depth`", options.receive_depth, 0, limits.receive_depth)?;
 
-        let mut send = SendShape::new(options, datagram, hca.caps.send_segments(), limits.parts);
+        let mut send = shape();
         let deepest = limits.send_depth / send.largest;
         check(
             "`send_depth`, at this `max_inline` and `max_parts`,",
@@ -76,7 +88,14 @@ impl Geometry {
         (self.send.blocks, self.receives)
     }
 
-    fn receive_bytes(&self) -> usize {
+    pub fn receive_window(&self, record: Record) -> ReceiveWindow {
+        match self.receives {
+            0 => ReceiveWindow::closed(record),
+            entries => ReceiveWindow::new(entries, record, false),
+        }
+    }
+
+    pub fn receive_bytes(&self) -> usize {
         (self.receives * self.receive_parts * SEGMENT) as usize
     }
 }
@@ -91,10 +110,7 @@ pub(crate) fn create(hca: &Arc<Hca>, plan: &QpPlan<'_>) -> Result<NewQp<SendRing
     let bytes = send_offset + (geometry.send.blocks * BLOCK) as usize;
     let memory = Arc::new(RingMemory::new(&hca.firmware.space, bytes)?);
     let send_window = SendWindow::new(geometry.send.blocks, geometry.send.largest, notes.clone());
-    let receive_window = match geometry.receives {
-        0 => ReceiveWindow::closed(memory.record(RECEIVE_RECORD)?),
-        entries => ReceiveWindow::new(entries, memory.record(RECEIVE_RECORD)?, false),
-    };
+    let receive_window = geometry.receive_window(memory.record(RECEIVE_RECORD)?);
     let bell = Bell::new(hca)?;
 
     let service = match transport {

@@ -11,13 +11,14 @@ use hcakit_layouts::mlx5::{
 };
 use hcakit_verbs::driver::{QpDriver, QpNotes, QpPlan, ReceiveLedger, SendLedger};
 use hcakit_verbs::{
-    Access, Error, Gid, Lid, Mtu, Psn, Qkey, QpState, QpStatus, Qpn, Result, Retries, Transition,
-    Transport,
+    Access, Error, Gid, Lid, LinkLayer, MacAddr, Mtu, Psn, Qkey, QpState, QpStatus, Qpn, Result,
+    Retries, Transition, Transport,
 };
 use hcakit_wire::{AckTimeout, RnrTimer};
 use parking_lot::Mutex;
 
 use crate::capabilities::ATOMIC_8_BYTES;
+use crate::ethernet::{Guest, Pass};
 use crate::object::Object;
 use crate::port::PORT;
 use crate::qp::Needs;
@@ -44,8 +45,9 @@ pub(crate) struct Qp {
     qkey: Qkey,
     /// The fields that every change of state repeats.
     common: Qpc,
-    /// Firmware destroys no queue pair that is in a group.
-    groups: Mutex<Vec<Gid>>,
+    /// Firmware destroys no queue pair that is in a group. On Ethernet, the virtual port must
+    /// let the group's frames in too.
+    groups: Mutex<Vec<(Gid, Option<Pass>)>>,
     shares_receives: bool,
     connected: AtomicBool,
 }
@@ -237,9 +239,13 @@ impl QpDriver for Qp {
 
     fn set_membership(&self, group: Gid, _lid: Lid, member: bool) -> Result<()> {
         let mut groups = self.groups.lock();
-        match (groups.iter().position(|own| *own == group), member) {
+        match (groups.iter().position(|(own, _)| *own == group), member) {
             (None, true) => {
-                self.membership(Opcode::AttachToMcg, group).map(|()| groups.push(group))
+                let hca = &self.object.hca;
+                let address = MacAddr::of_group(group.to_ip())
+                    .filter(|_| hca.info.link_layer == LinkLayer::Ethernet);
+                let pass = address.map(|address| Pass::new(hca, Guest::To(address))).transpose()?;
+                self.membership(Opcode::AttachToMcg, group).map(|()| groups.push((group, pass)))
             }
             (Some(index), false) => {
                 self.membership(Opcode::DetachFromMcg, group)?;
@@ -254,7 +260,7 @@ impl QpDriver for Qp {
 impl Drop for Qp {
     fn drop(&mut self) {
         // If these fail, so does the destruction that follows, which deals with it.
-        for group in std::mem::take(self.groups.get_mut()) {
+        for (group, _pass) in std::mem::take(self.groups.get_mut()) {
             let _ = self.membership(Opcode::DetachFromMcg, group);
         }
         if self.shares_receives && *self.connected.get_mut() {

@@ -20,6 +20,11 @@ pub struct Config {
     /// Whether a WQE that arrives in one 64-byte store is taken from that store. Otherwise the
     /// store is a plain doorbell, as it is when the bus splits it.
     pub blueflame: bool,
+    /// Whether each Ethernet WQE must hold its frame's link header, as on ConnectX-4.
+    pub inline_header: bool,
+    /// Whether a unicast frame reaches the function only if the L2 table has its address, as on a
+    /// port that functions share.
+    pub l2_table: bool,
     /// Whether an InfiniBand port has the `HCA_VPORT` commands. Without them a driver learns about
     /// the port through `MAD_IFC`. A virtual function always has them.
     pub ib_virt: bool,
@@ -42,6 +47,8 @@ impl Default for Config {
             real_time_clock: false,
             forced_loopback: true,
             blueflame: true,
+            inline_header: false,
+            l2_table: false,
             ib_virt: true,
             relays_management: false,
             corrupt: 0.0,

@@ -80,6 +80,7 @@ impl Port {
         let mac = MacAddressLayout::ZERO.with_mac_addr_47_32(high).with_mac_addr_31_0(low);
         let vport = NicVportContext::ZERO
             .with_mtu(DEFAULT_MTU)
+            .with_min_wqe_inline_mode(config.inline_header.into())
             .with_permanent_address(mac)
             .with_system_image_guid(guid)
             .with_node_guid(if config.virtual_function { 0 } else { guid })

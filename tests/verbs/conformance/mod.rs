@@ -6,6 +6,7 @@ use hcakit::emu::Card;
 use hcakit::emu::mlx5::ConnectX5;
 use hcakit::{AnyFamily, OpenOptions};
 
+use self::ethernet::{MLX5_STRICT, MLX5_VIRTUAL};
 use crate::rig::Subject;
 
 /// Makes a test of each case for each subject.
@@ -25,6 +26,7 @@ macro_rules! cases {
     };
 }
 
+mod ethernet;
 mod failures;
 mod lifetimes;
 mod limits;

@@ -56,6 +56,7 @@ fn show_adapter(info: &AdapterInfo, output: &Output) {
         ("UD", features.datagrams),
         ("SRQ", features.shared_receive_queues),
         ("atomics", features.atomics),
+        ("raw Ethernet", features.raw_ethernet),
         ("loopback without a link", features.loopback_without_link),
     ];
     let present = features.into_iter().filter_map(|(name, has)| has.then_some(name));

@@ -27,11 +27,12 @@ pub use self::roster::{Attachment, CqShared};
 pub(crate) use self::seats::{Seats, Step};
 pub use self::send_ledger::{Room, SendLedger, SendWindow};
 pub use self::signal::{EventInbox, Signal};
+pub use crate::ethernet::{EthernetDriver, EthernetPlan, FRAME_MARK, NewEthernet};
 pub use crate::memory::{Held, Sge};
 use crate::{
-    Access, AdapterInfo, Address, Cause, Counter, CqHandle, Destination, Gid, Lid, LocalAddress,
-    LocalKey, Mtu, Path, PortInfo, Psn, Qkey, QpOptions, QpStatus, Qpn, RemoteKey, Result, Route,
-    SrqHandle, Ticks, Transition, Transport,
+    Access, AdapterInfo, Address, Cause, Counter, CqHandle, Destination, Filter, Gid, Lid,
+    LocalAddress, LocalKey, Mtu, Path, PortInfo, Psn, Qkey, QpOptions, QpStatus, Qpn, RemoteKey,
+    Result, Route, SrqHandle, Ticks, Transition, Transport,
 };
 
 /// Something that is only kept alive.
@@ -60,6 +61,12 @@ pub unsafe trait Family: Clone + Debug + Send + Sync + 'static {
 
     /// Makes a queue pair. A connected one is left in `Init`, and a datagram one in `ReadyToSend`.
     fn create_qp(&self, plan: &QpPlan<'_>) -> Result<NewQp<Self::Sends, Self::Receives>>;
+
+    /// Makes a pair of Ethernet queues, both ready, on an adapter that has the feature.
+    fn create_ethernet(
+        &self,
+        plan: &EthernetPlan<'_>,
+    ) -> Result<NewEthernet<Self::Sends, Self::Receives>>;
 
     /// Makes a shared receive ring that completes on `cq`.
     fn create_srq(
@@ -102,6 +109,13 @@ pub trait Device: Debug + Send + Sync {
 
     /// The entries that a queue pair would reserve for its sends and for its receives.
     fn completions_for(&self, transport: Transport, options: &QpOptions) -> Result<(u32, u32)>;
+
+    /// The same for a pair of Ethernet queues.
+    fn completions_for_ethernet(&self, options: &QpOptions) -> Result<(u32, u32)>;
+
+    /// Steers a [completed](Filter::completed) filter's frames to one or more `queues`, which may
+    /// be another adapter's, until the result is dropped.
+    fn steer(&self, filter: &Filter, queues: &[Arc<dyn EthernetDriver>]) -> Result<Kept>;
 
     /// Makes a protection domain.
     fn create_domain(&self) -> Result<Handle>;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Alone, Held, QpNotes, Record};
 use crate::memory::Slot;
-use crate::{Freed, Handler, Received};
+use crate::{Freed, Handler, Qpn, Received};
 
 /// A slot's note: it holds one buffer, which the handler gets.
 const SINGLE: usize = 1;
@@ -184,6 +184,8 @@ impl fmt::Debug for Vacancy<'_> {
 /// The poller's side of a ledger. The seats of a shared ring are all in one completion queue.
 #[derive(Debug)]
 pub(crate) struct ReceiveSeat {
+    /// The number that its completions are reported with.
+    pub qp: Qpn,
     mask: usize,
     /// The bits of a counter that must follow the one before: none in a shared ring.
     ordered: u16,
@@ -200,10 +202,10 @@ pub(crate) struct ReceiveSeat {
 unsafe impl Send for ReceiveSeat {}
 
 impl ReceiveSeat {
-    pub fn new(ledger: Arc<ReceiveLedger>, owner: bool, notes: Arc<QpNotes>) -> Self {
+    pub fn new(qp: Qpn, ledger: Arc<ReceiveLedger>, owner: bool, notes: Arc<QpNotes>) -> Self {
         let mask = ledger.slots.len() - 1;
         let ordered = if ledger.shared { 0 } else { mask as u16 };
-        Self { mask, ordered, slots: ledger.slots.as_ptr(), ledger, owner, sweep: 0, notes }
+        Self { qp, mask, ordered, slots: ledger.slots.as_ptr(), ledger, owner, sweep: 0, notes }
     }
 
     pub fn notes(&self) -> Arc<QpNotes> {
@@ -238,7 +240,7 @@ impl ReceiveSeat {
     ) -> bool {
         let (slot, ledger) = (self.slot(counter), &*self.ledger);
         let (contents, done) = (slot.contents(), ledger.done.0.load(Ordering::Relaxed));
-        let message = Received { tag: slot.tag(), ..message };
+        let message = Received { qp: self.qp, tag: slot.tag(), ..message };
         let accept = || {
             ledger.done.0.store(ledger.done.0.load(Ordering::Relaxed) + 1, Ordering::Release);
             accept();
@@ -282,6 +284,25 @@ impl ReceiveSeat {
             .map(|ahead| from.wrapping_add(ahead))
             .find(|&counter| self.owner && !self.slot(counter).contents().is_vacant())?;
         Some(self.sweep)
+    }
+
+    /// Fails the oldest receive of a ring that goes on after it. A lending ring keeps the buffer,
+    /// as the adapter will come round to it again.
+    ///
+    /// # Safety
+    ///
+    /// As for [`abandon`](Self::abandon).
+    pub unsafe fn skip<'a>(&mut self, counter: u16) -> Option<(u64, Freed<'a>)> {
+        let done = self.done();
+        let slot = self.slot(done as u16);
+        if slot.contents().note() & LENT == 0 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.abandon(counter) };
+        }
+        self.ledger.done.0.store(done + 1, Ordering::Release);
+        let _loan = Loan(self);
+        // SAFETY: a new slot holds no buffer.
+        Some((slot.tag(), unsafe { Slot::default().contents().into_freed() }))
     }
 
     /// Fails a receive: the one at `counter` in a shared ring, and otherwise the oldest.

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::receive_ledger::ReceiveSeat;
 use super::send_ledger::SendSeat;
 use super::table::Table;
-use super::{Kept, QpNotes, ReceiveLedger, SendLedger, Service, Signal};
+use super::{FRAME_MARK, Kept, QpNotes, ReceiveLedger, SendLedger, Service, Signal};
 use crate::{Error, Qpn, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -203,8 +203,19 @@ impl Attachment {
         owner: bool,
         notes: Arc<QpNotes>,
     ) {
-        let seat = ReceiveSeat::new(ledger.clone(), owner, notes);
+        let seat = ReceiveSeat::new(qp, ledger.clone(), owner, notes);
         self.receive.seat(Change::Receives(self.number, qp, seat), Box::new(ledger));
+    }
+
+    /// Tells the poller about an Ethernet pair's receive ring, whose completions carry
+    /// [`FRAME_MARK`] and are reported with `number`.
+    ///
+    /// # Safety
+    ///
+    /// The ledger must be that pair's, and have no other seat.
+    pub unsafe fn seat_frames(&self, number: Qpn, ledger: Arc<ReceiveLedger>, notes: Arc<QpNotes>) {
+        let seat = ReceiveSeat::new(number, ledger.clone(), true, notes);
+        self.receive.seat(Change::Receives(self.number, FRAME_MARK, seat), Box::new(ledger));
     }
 }
 

@@ -10,7 +10,7 @@ use super::receive_ledger::ReceiveSeat;
 use super::roster::{Change, Side};
 use super::send_ledger::SendSeat;
 use super::table::Table;
-use super::{CompletionRing, CqShared, Entry, Fault};
+use super::{CompletionRing, CqShared, Entry, FRAME_MARK, Fault};
 use crate::{Cause, Failure, Freed, Qpn, Work};
 
 /// What the poller does next.
@@ -160,12 +160,19 @@ impl Seats {
     unsafe fn fail<'a>(&mut self, fault: Fault) -> Option<Step<'a>> {
         let Fault { seat, qp, counter, work, cause, vendor_syndrome } = fault;
         // SAFETY: the caller promises that the adapter is done with the request.
-        let (notes, (tag, freed)) = unsafe {
-            if work == Work::Receive {
-                self.receives(seat, qp)
-                    .and_then(|own| Some((own.notes(), own.abandon(counter)?)))?
+        let (qp, notes, (tag, freed)) = unsafe {
+            if work != Work::Receive {
+                let own = self.sends(seat, qp)?;
+                (qp, own.notes(), own.complete(counter)?)
+            } else if let Some(own) = self.receives(seat, FRAME_MARK) {
+                // A failure has no mark, and need not stop an Ethernet queue. So it is no first
+                // failure either.
+                let over = matches!(cause, Cause::Flushed | Cause::AdapterFailed);
+                let failed = if over { own.abandon(counter) } else { own.skip(counter) };
+                (own.qp, Arc::default(), failed?)
             } else {
-                self.sends(seat, qp).and_then(|own| Some((own.notes(), own.complete(counter)?)))?
+                let own = self.receives(seat, qp)?;
+                (qp, own.notes(), own.abandon(counter)?)
             }
         };
         let mut first = notes.first_failure.lock();

@@ -2,7 +2,7 @@
 //!
 //! These structures declare only the fields that hcakit uses, so a model refuses all others.
 
-use super::Wq;
+use super::{MacAddressLayout, Wq};
 
 layouts! {
     /// The Ethernet capabilities.
@@ -432,6 +432,19 @@ layouts! {
         table_type: u8 = 0x80 + 8,
         table_id: u32 = 0xa8 + 24,
         flow_index: u32 = 0x100 + 32,
+    }
+
+    /// The input of `SET_L2_TABLE_ENTRY`.
+    SetL2TableEntryIn("mlx5_ifc_set_l2_table_entry_in_bits", 0x200) {
+        opcode: u16 = 0x0 + 16,
+        table_index: u32 = 0xa8 + 24,
+        mac_address: MacAddressLayout = 0x100 + 64,
+    }
+
+    /// The input of `DELETE_L2_TABLE_ENTRY`.
+    DeleteL2TableEntryIn("mlx5_ifc_delete_l2_table_entry_in_bits", 0x200) {
+        opcode: u16 = 0x0 + 16,
+        table_index: u32 = 0xa8 + 24,
     }
 
     /// The `PFCC` register: flow control.

@@ -44,13 +44,13 @@ pub(super) fn split(MacAddr([a, b, rest @ ..]): MacAddr) -> (u16, u32) {
     (u16::from_be_bytes([a, b]), u32::from_be_bytes(rest))
 }
 
-fn query_vport(firmware: &Firmware) -> Result<NicVportContext> {
+pub(crate) fn query_vport(firmware: &Firmware) -> Result<NicVportContext> {
     let answer: QueryNicVportContextOut =
         firmware.ask(Opcode::QueryNicVportContext, QueryNicVportContextIn::ZERO)?;
     Ok(answer.nic_vport_context())
 }
 
-fn modify_vport(fields: ModifyNicVportFieldSelect, context: NicVportContext) -> Command {
+pub(crate) fn modify_vport(fields: ModifyNicVportFieldSelect, context: NicVportContext) -> Command {
     let input =
         ModifyNicVportContextIn::ZERO.with_field_select(fields).with_nic_vport_context(context);
     Command::new(Opcode::ModifyNicVportContext, input)
@@ -209,16 +209,10 @@ impl Ethernet {
 
     pub fn address_vector(&self, route: &Route, flow: Qpn) -> Result<AddressVector> {
         Error::check("an Ethernet priority", route.priority.into(), 0, 7)?;
-        let mac = match route.peer.gid.to_ip() {
-            IpAddr::V4(group) if group.is_multicast() => {
-                let [_, a, b, c] = group.octets();
-                [0x01, 0x00, 0x5e, a & 0x7f, b, c]
-            }
-            IpAddr::V6(group) if group.is_multicast() => {
-                let [.., a, b, c, d] = group.octets();
-                [0x33, 0x33, a, b, c, d]
-            }
-            ip if route.peer.mac.0 == [0; 6] => {
+        let ip = route.peer.gid.to_ip();
+        let mac = match MacAddr::of_group(ip) {
+            Some(group) => group.0,
+            None if route.peer.mac.0 == [0; 6] => {
                 return Err(Error::Invalid(format!("the way to {ip} needs a MAC address")));
             }
             _ => route.peer.mac.0,

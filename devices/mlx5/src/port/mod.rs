@@ -11,6 +11,7 @@ use hcakit_verbs::{
 };
 
 use self::ethernet::Ethernet;
+pub(crate) use self::ethernet::{modify_vport, query_vport};
 use self::infiniband::Infiniband;
 use crate::capabilities::Capabilities;
 use crate::firmware::Firmware;

@@ -3,6 +3,7 @@
 mod flows;
 mod hash;
 mod headers;
+mod l2_table;
 mod offload;
 mod queues;
 mod receive;
@@ -24,11 +25,11 @@ use self::flows::Flows;
 use self::routes::{LOG_MAX_OBJECTS, LOG_MAX_TABLE_SIZE};
 pub(crate) use self::send::{ring, step};
 pub(crate) use self::statistics::Class;
-use crate::ConnectX5;
 use crate::firmware::{Command, Outcome};
 use crate::objects::Table;
 use crate::objects::ring::LOG_MAX_ENTRIES;
 use crate::port::{REGISTER_DATA, own_port};
+use crate::{Config, ConnectX5};
 
 /// It starts afresh at each reset and teardown.
 #[derive(Debug)]
@@ -40,6 +41,7 @@ pub(crate) struct Ethernet {
     receive_queues: Table<receive::ReceiveQueue>,
     send_queues: Table<send::SendQueue>,
     flows: Flows,
+    l2_table: l2_table::L2Table,
     pub(crate) statistics: statistics::Statistics,
     flow_control: PfccReg,
     /// The send queues that may have work.
@@ -62,6 +64,7 @@ impl Default for Ethernet {
             tirs: Table::new("TIR", numbers(0x40_0000)),
             tables: Table::new("RQT", numbers(0x50_0000)),
             flows: Flows::new(),
+            l2_table: Default::default(),
             statistics: Default::default(),
             flow_control: PfccReg::ZERO.with_local_port(1).with_pptx(true).with_pprx(true),
             ready: VecDeque::new(),
@@ -72,8 +75,10 @@ impl Default for Ethernet {
 }
 
 /// Adds to the general capabilities.
-pub(crate) fn advertise(general: CmdHcaCap) -> CmdHcaCap {
+pub(crate) fn advertise(general: CmdHcaCap, config: &Config) -> CmdHcaCap {
     general
+        .with_eswitch_manager(config.l2_table)
+        .with_log_max_l2_table(if config.l2_table { l2_table::LOG_ENTRIES } else { 0 })
         .with_eth_net_offloads(true)
         .with_nic_flow_table(true)
         .with_pad_tx_eth_packet(true)
@@ -92,17 +97,18 @@ pub(crate) fn advertise(general: CmdHcaCap) -> CmdHcaCap {
 }
 
 /// The contents of another group of capabilities, which a driver cannot change.
-pub(crate) fn capability_group(group: u16) -> Option<Vec<u8>> {
+pub(crate) fn capability_group(group: u16, inline_header: bool) -> Option<Vec<u8>> {
     const OFFLOADS: u16 = 1;
     const FLOW_TABLES: u16 = 7;
     match group {
-        OFFLOADS => Some(offloads().bytes().to_vec()),
+        OFFLOADS => Some(offloads(inline_header).bytes().to_vec()),
         FLOW_TABLES => Some(flow_tables().bytes().to_vec()),
         _ => None,
     }
 }
 
-fn offloads() -> PerProtocolNetworkingOffloadCaps {
+fn offloads(inline_header: bool) -> PerProtocolNetworkingOffloadCaps {
+    const AS_THE_VPORT_SAYS: u8 = 1;
     const NO_INLINE_HEADER_NEEDED: u8 = 2;
     PerProtocolNetworkingOffloadCaps::ZERO
         .with_csum_cap(true)
@@ -111,7 +117,11 @@ fn offloads() -> PerProtocolNetworkingOffloadCaps {
         .with_wqe_vlan_insert(true)
         .with_self_lb_en_modifiable(true)
         .with_max_lso_cap(send::LOG_MAX_MESSAGE)
-        .with_wqe_inline_mode(NO_INLINE_HEADER_NEEDED)
+        .with_wqe_inline_mode(if inline_header {
+            AS_THE_VPORT_SAYS
+        } else {
+            NO_INLINE_HEADER_NEEDED
+        })
         .with_rss_ind_tbl_cap(LOG_MAX_TABLE_SIZE)
 }
 
@@ -174,6 +184,8 @@ pub(crate) fn execute(
         Opcode::DestroyFlowGroup => ethernet.flows.destroy_group(command),
         Opcode::SetFlowTableEntry => ethernet.flows.set_entry(command, &mut ethernet.tirs),
         Opcode::DeleteFlowTableEntry => ethernet.flows.delete_entry(command, &mut ethernet.tirs),
+        Opcode::SetL2TableEntry if model.config.l2_table => ethernet.l2_table.set(command),
+        Opcode::DeleteL2TableEntry if model.config.l2_table => ethernet.l2_table.delete(command),
         Opcode::QueryVportCounter => ethernet.statistics.query_vport(command),
         _ => return None,
     })

@@ -112,6 +112,8 @@ pub(super) fn create_send(model: &mut ConnectX5, command: &mut Command<'_>) -> O
     let wq = created.wq();
     require!(1 << wq.log_wq_stride() == BLOCK, BadParamErr, "a block has {BLOCK} bytes");
     require!(created.min_wqe_inline_mode() <= 1, BadParamErr, "that inline mode is not offered");
+    let enough = created.min_wqe_inline_mode() >= model.port.vport.min_wqe_inline_mode();
+    require!(enough || created.tis_lst_sz() == 0, BadParamErr, "the vport needs more inline");
     // A queue without a TIS can complete NOPs, which is how Linux wakes its own poller.
     let domain = match (created.tis_lst_sz(), created.tis_num_0()) {
         (0, 0) => None,

@@ -96,19 +96,22 @@ fn admits(port: &Port, address: MacAddr) -> bool {
 /// Steers a frame from the link, or one that the transport domain `sender` has sent.
 pub(super) fn steer(model: &mut ConnectX5, context: &Context, frame: &[u8], sender: Option<u32>) {
     const HAS_TAG: u8 = 1;
-    let ConnectX5 { ethernet, objects, port, .. } = model;
-    if !admits(port, destination(frame)) {
+    let ConnectX5 { ethernet, objects, port, config, .. } = model;
+    let to = destination(frame);
+    let needs_entry = config.l2_table && !to.is_multicast() && !port.vport.promisc_uc();
+    if !admits(port, to) || needs_entry && !ethernet.l2_table.has(to) {
         return;
     }
     let headers = Headers::parse(frame);
     let mut chosen = std::mem::take(&mut ethernet.chosen);
     ethernet.flows.steer(&headers.flow(frame), |tirn, tag| chosen.push((tirn, tag)));
 
-    let own_traffic = if destination(frame).is_multicast() { 0b10 } else { 0b01 };
+    let own_traffic = if to.is_multicast() { 0b10 } else { 0b01 };
     let mut taken = sender.is_none();
     for (tirn, tag) in chosen.drain(..) {
         let Some(tir) = ethernet.tirs.get(tirn) else { continue };
-        if sender == Some(tir.transport_domain()) && tir.self_lb_block() & own_traffic != 0 {
+        // Despite the field's name, Linux sets a bit to allow loopback.
+        if sender == Some(tir.transport_domain()) && tir.self_lb_block() & own_traffic == 0 {
             continue;
         }
         taken = true;

@@ -31,6 +31,7 @@ pub(crate) struct Groups {
 #[derive(Debug)]
 pub(crate) struct Capabilities {
     link: LinkType,
+    inline_header: bool,
     maximum: Groups,
     pub(crate) current: Groups,
 }
@@ -38,22 +39,22 @@ pub(crate) struct Capabilities {
 impl Capabilities {
     pub(crate) fn new(config: &Config) -> Self {
         let maximum = Groups { general: general(config), atomic: atomic(), roce: roce(config) };
-        Self::starting_from(config.link, maximum)
+        Self::starting_from(config.link, config.inline_header, maximum)
     }
 
     /// Forgets the driver's choices.
     pub(super) fn restore_defaults(&mut self) {
-        *self = Self::starting_from(self.link, self.maximum.clone());
+        *self = Self::starting_from(self.link, self.inline_header, self.maximum.clone());
     }
 
-    fn starting_from(link: LinkType, maximum: Groups) -> Self {
+    fn starting_from(link: LinkType, inline_header: bool, maximum: Groups) -> Self {
         let mut current = maximum.clone();
         current.general.set_log_max_qp(14);
         current.general.set_cmdif_checksum(SIGN_ONLY);
         current.general.set_uar_4k(false);
         current.general.set_log_uar_page_sz(0);
         current.roce.set_sw_r_roce_src_udp_port(false);
-        Self { link, maximum, current }
+        Self { link, inline_header, maximum, current }
     }
 
     /// For a host that cannot deliver a WQE in one store.
@@ -75,7 +76,7 @@ impl Capabilities {
             (GENERAL, _) => Some(groups.general.bytes().to_vec()),
             (ATOMIC, _) => Some(groups.atomic.bytes().to_vec()),
             (ROCE, LinkType::Ethernet) => Some(groups.roce.bytes().to_vec()),
-            (_, LinkType::Ethernet) => ethernet::capability_group(group),
+            (_, LinkType::Ethernet) => ethernet::capability_group(group, self.inline_header),
             (_, LinkType::InfiniBand) => None,
         };
         command.reply_at(BODY, &body.ok_or_else(|| no_such_group(group))?)
@@ -209,7 +210,11 @@ fn general(config: &Config) -> CmdHcaCap {
         .with_retransmission_q_counters(true)
         .with_enhanced_error_q_counters(true)
         .with_rts2rts_qp_counters_set_id(true);
-    if on_ethernet { ethernet::advertise(common) } else { infiniband::advertise(common, config) }
+    if on_ethernet {
+        ethernet::advertise(common, config)
+    } else {
+        infiniband::advertise(common, config)
+    }
 }
 
 fn atomic() -> AtomicCaps {

@@ -56,6 +56,18 @@ impl MacAddr {
     /// Every station.
     pub const BROADCAST: Self = Self([0xff; 6]);
 
+    /// The address of an IP multicast group, or `None` if `ip` is no group.
+    pub fn of_group(ip: IpAddr) -> Option<Self> {
+        let [.., a, b, c, d] = Gid::from(ip).0;
+        let ip = ip.to_canonical();
+        let mac = if ip.is_ipv4() {
+            [0x01, 0x00, 0x5e, b & 0x7f, c, d]
+        } else {
+            [0x33, 0x33, a, b, c, d]
+        };
+        ip.is_multicast().then_some(Self(mac))
+    }
+
     /// Whether it names a group of stations. The broadcast address does.
     pub const fn is_multicast(self) -> bool {
         self.0[0] & 1 != 0

@@ -6,6 +6,9 @@ use super::SEGMENTS_IN_BLOCK;
 use crate::rings::SEGMENT;
 use crate::rings::wqe::INLINE_HEADER;
 
+/// An Ethernet header with a VLAN tag.
+const LINK_HEADER: u8 = 18;
+
 /// The most segments before the payload, but for an atomic's, which always fit one block.
 const fn header(datagram: bool) -> u32 {
     if datagram { 4 } else { 2 }
@@ -35,6 +38,17 @@ impl SendShape {
     /// A ring for one request. Its limits grow to fill whole blocks, as far as the adapter's allow.
     pub fn new(options: &QpOptions, datagram: bool, most_segments: u32, most_parts: u32) -> Self {
         Self::after(header(datagram), options, most_segments, most_parts)
+    }
+
+    /// The same for Ethernet frames. ConnectX-4 needs each one's link header inline.
+    pub fn for_frames(
+        options: &QpOptions,
+        needs_header: bool,
+        most_segments: u32,
+        most_parts: u32,
+    ) -> Self {
+        let shape = Self::after(2 + u32::from(needs_header), options, most_segments, most_parts);
+        Self { inline_header: if needs_header { LINK_HEADER } else { 0 }, ..shape }
     }
 
     fn after(header: u32, options: &QpOptions, most_segments: u32, most_parts: u32) -> Self {

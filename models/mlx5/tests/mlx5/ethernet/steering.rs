@@ -136,14 +136,14 @@ fn the_vport_filters_ahead_of_the_tables() {
 }
 
 #[test]
-fn the_port_hears_its_own_frames_unless_a_tir_blocks_them() {
+fn the_port_hears_its_own_frames_only_where_a_tir_allows_them() {
     let mut nic = Nic::new();
     let tirs = [0b00, 0b01, 0b10].map(|block| {
         let (rq, _) = nic.rq(u32::from(block) + 1, false, 4);
         to_tir(nic.tir(Tirc::ZERO.with_inline_rqn(rq.number).with_self_lb_block(block)))
     });
     nic.catch_all(&tirs);
-    for (mac, on_link, labels) in [(nic.adapter.mac(), 0, [0, 1, 3]), ([0xff; 6], 1, [0, 1, 2])] {
+    for (mac, on_link, labels) in [(nic.adapter.mac(), 0, [0, 2]), ([0xff; 6], 1, [0, 3])] {
         assert_eq!(nic.send(WqeOpcode::Send, EthSeg::ZERO, &udp(mac, None, 9), 0).len(), on_link);
         assert!(nic.poll().iter().map(Cqe::user_index).eq(labels));
     }
