@@ -3,8 +3,9 @@
 use std::hint::black_box;
 
 use hcakit::{
-    Buf, CompletionQueue, Datagram, Destination, Failure, Freed, Handler, Inline, Pool, Post,
-    PostDatagram, ReceiveQueue, Received, Remote, Request, SendQueue, Sent, SharedQueue,
+    Buf, CompletionQueue, Datagram, Destination, Ethernet, Failure, Freed, Handler, Inline,
+    Offload, Pool, Post, PostDatagram, PostFrame, ReceiveQueue, Received, Remote, Request,
+    SendQueue, Sent, SharedQueue,
 };
 
 /// The operations in one timed call.
@@ -27,6 +28,7 @@ pub struct App {
     pub send_cq: CompletionQueue,
     pub receive_cq: CompletionQueue,
     pub datagrams: Option<(SendQueue<Datagram>, Destination)>,
+    pub frames: Option<SendQueue<Ethernet>>,
     pub shared: Option<SharedQueue>,
     pub tally: Tally,
     pub payloads: Box<Payloads>,
@@ -169,6 +171,15 @@ impl App {
             let (queue, to) = app.datagrams.as_mut().expect("the case has a datagram queue");
             let data = Inline(&app.payloads.0[index as usize % 32][..app.len]);
             check(queue.send_to(data, to, request(index, SIGNAL_EVERY)).is_ok());
+        });
+    }
+
+    pub fn send_frames<const N: u64>(&mut self) {
+        self.each::<N>(|app, first| {
+            let mut batch = app.frames.as_mut().expect("the case has an Ethernet queue").batch();
+            for (buf, index) in app.tally.pool.take_many(N as usize).zip(first..) {
+                check(batch.send_frame(buf, Offload::None, request(index, SIGNAL_EVERY)).is_ok());
+            }
         });
     }
 

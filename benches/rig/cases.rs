@@ -15,6 +15,7 @@ const ROUNDS: u32 = 8;
 pub enum Scenario {
     Send,
     Datagram,
+    Frames,
     Receive,
     SharedReceive,
     PollEmpty,
@@ -64,6 +65,7 @@ pub const CASES: &[Case] = &[
     case("echo64", Scenario::Echo, 0, App::echo),
     case("echo64", Scenario::EchoOwned, 0, App::echo),
     case("ud_send64_inline_x1", Scenario::Datagram, 64, App::send_datagrams),
+    case("raw_send_sge_x32", Scenario::Frames, 0, App::send_frames::<32>),
     case("srq_recv_x1", Scenario::SharedReceive, 0, App::receive_shared::<1>),
     case("srq_recv_x32", Scenario::SharedReceive, 0, App::receive_shared::<32>),
 ];
@@ -83,11 +85,13 @@ impl Run {
     pub fn new(adapter: &Adapter, case: Case) -> Result<Self> {
         let domain = adapter.domain()?;
         let (send_cq, receive_cq) = (
-            adapter.completion_queue(if case.scenario == Scenario::Datagram {
-                1536
-            } else {
-                512
-            })?,
+            adapter.completion_queue(
+                if matches!(case.scenario, Scenario::Datagram | Scenario::Frames) {
+                    1536
+                } else {
+                    512
+                },
+            )?,
             adapter.completion_queue(if case.scenario == Scenario::SharedReceive {
                 511
             } else {
@@ -113,11 +117,18 @@ impl Run {
             let qp = domain.datagram_pair(
                 sends,
                 receives,
-                &QpOptions { receive_depth: 0, ..options },
+                &QpOptions { receive_depth: 0, ..options.clone() },
             )?;
             device = FakeQp::of(&qp, None, true);
             let to = domain.destination(own.address, Qpn::wrapping(0x55), Qkey(0x11))?;
             datagrams = Some((qp.send, to));
+        }
+        let mut frames = None;
+        if case.scenario == Scenario::Frames {
+            let options = QpOptions { receive_depth: 0, ..options };
+            let pair = domain.ethernet_pair(sends, receives, &options)?;
+            device = FakeQp::of_ethernet(&pair);
+            frames = Some(pair.send);
         }
 
         let byte = |index: usize| (index * 7 + index / 256) as u8;
@@ -137,6 +148,7 @@ impl Run {
             send_cq,
             receive_cq,
             datagrams,
+            frames,
             shared,
             tally: Tally { pool, sum: 0 },
             payloads,
@@ -207,8 +219,8 @@ impl Run {
     pub fn after(&mut self, mut digest: Option<&mut Digest>) {
         use Scenario::*;
         let scenario = self.case.scenario;
-        if matches!(scenario, Send | Datagram | Cycle | Echo | EchoOwned) {
-            let cq = matches!(scenario, Send | Datagram).then_some(&mut self.send_cq);
+        if matches!(scenario, Send | Datagram | Frames | Cycle | Echo | EchoOwned) {
+            let cq = matches!(scenario, Send | Datagram | Frames).then_some(&mut self.send_cq);
             assert_eq!(self.device.drain_sends(cq, digest.as_deref_mut()), OPS as u32);
         }
         if let Some(digest) =
@@ -225,7 +237,7 @@ impl Run {
         let signalled: u64 = (0..OPS).filter(|tag| (tag + 1) % SIGNAL_EVERY == 0).sum();
         let received = every_tag + OPS * MESSAGE as u64;
         let expected = match scenario {
-            Send | Datagram | Cycle => signalled,
+            Send | Datagram | Frames | Cycle => signalled,
             Receive | SharedReceive | PollReceives => received,
             PollEmpty => 0,
             PollSends => every_tag,

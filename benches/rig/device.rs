@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
-use hcakit::{CompletionQueue, Qpn, QueuePair, SharedQueue};
+use hcakit::{CompletionQueue, EthernetPair, Qpn, QueuePair, SharedQueue};
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{Cqe, CqeOpcode, CtrlSeg, DataSeg, InlineSeg, SrqNextSeg, WqeOpcode};
 use hcakit_mlx5::RawRing;
@@ -93,6 +93,7 @@ pub struct FakeQp {
     receives: Ring,
     shared: bool,
     datagram: bool,
+    ethernet: bool,
     number: Qpn,
     /// The next block of the send ring.
     pub sent: u16,
@@ -108,7 +109,22 @@ impl FakeQp {
             receives: Ring(srq.map_or_else(own, |srq| srq.ring().mlx5().expect(MLX5).raw())),
             shared: srq.is_some(),
             datagram,
+            ethernet: false,
             number: qp.control.number(),
+            sent: 0,
+            received: 0,
+        }
+    }
+
+    /// It can complete sends only.
+    pub fn of_ethernet(pair: &EthernetPair) -> Self {
+        Self {
+            sends: Ring(pair.send.ring().mlx5().expect(MLX5).raw()),
+            receives: Ring(pair.receive.ring().mlx5().expect(MLX5).raw()),
+            shared: false,
+            datagram: false,
+            ethernet: true,
+            number: pair.control.number(),
             sent: 0,
             received: 0,
         }
@@ -165,7 +181,7 @@ impl FakeQp {
             // The rest of an address depends on the link.
             digest.add(&segment(1)[..12]);
             4
-        } else if control.opcode() == WqeOpcode::Send as u8 {
+        } else if control.opcode() == WqeOpcode::Send as u8 && !self.ethernet {
             1
         } else {
             digest.add(&segment(1));

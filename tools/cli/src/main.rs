@@ -1,5 +1,6 @@
 //! The hcakit program.
 
+mod capture;
 mod device;
 mod emulate;
 mod info;
@@ -23,6 +24,7 @@ Examples:
   hcakit selftest -d 3b:00.0
   hcakit perf send-lat -d emu:mlx5
   hcakit perf write-bw -d emu:mlx5,loss=0.01 -a -n 20 --verify
+  hcakit capture -d 3b:00.0 -w feed.pcap --udp --dst 239.1.1.1
 
 The exit code is 0 for success, 1 for a failure and 2 for a wrong call.";
 
@@ -52,6 +54,8 @@ enum Command {
     Selftest,
     /// Measure latency or bandwidth
     Perf(perf::Arguments),
+    /// Write the Ethernet frames that arrive to a pcap file
+    Capture(capture::Arguments),
     /// Serve emulated adapters to QEMU over vfio-user, until interrupted
     Emulate(emulate::Arguments),
 }
@@ -86,6 +90,7 @@ fn run(Call { command, selection, .. }: &Call, output: &Output) -> Result<()> {
         Command::Info => info::run(selection, output),
         Command::Selftest => selftest::run(selection, output),
         Command::Perf(arguments) => perf::run(arguments, selection, output),
+        Command::Capture(arguments) => capture::run(arguments, selection, output),
         Command::Emulate(arguments) => emulate::run(arguments, output),
     }
 }

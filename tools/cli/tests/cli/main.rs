@@ -2,6 +2,7 @@
 
 mod adapters;
 mod calls;
+mod capture;
 mod emulate;
 mod perf;
 mod program;

@@ -38,6 +38,7 @@ const CASES: &[(&str, f64, Option<f64>)] = &[
     ("poll_send_x16_cold", 2.0, None),
     ("echo64", 4.0, Some(2.0)),
     ("ud_send64_inline_x1", 2.5, None),
+    ("raw_send_sge_x32", 2.5, None),
     ("srq_recv_x1", 2.0, None),
     ("srq_recv_x32", 2.0, None),
 ];

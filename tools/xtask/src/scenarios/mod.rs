@@ -29,6 +29,7 @@ mod linux_mlx5_roce;
 mod rdma_core_vfio;
 mod rxe;
 mod tshark;
+mod verbs_udp;
 mod vfio;
 mod vfio_errors;
 mod vfio_kernel;
@@ -44,6 +45,7 @@ scenarios! {
     vfio: "Our driver on the mlx5 model, through vfio-pci: as root, as a user, and after a kill",
     tshark: "tshark decodes captures of each link type into the expected opcodes and counts",
     rxe: "Our driver, through vfio-pci, exchanges verified sends, writes and reads with Soft-RoCE",
+    verbs_udp: "Our raw Ethernet queues against the kernel's UDP sockets, and tshark on our capture",
 }
 
 impl Scenario {
