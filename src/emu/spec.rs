@@ -9,7 +9,7 @@ use hcakit_model_mlx5::Config;
 use crate::{Error, Result};
 
 const KEYS: &str = "link, wire, pcap, loss, reorder, duplicate, corrupt, seed, vf, blueflame, ib_virt, sma, \
-     inline_header, l2_table";
+     inline_header, l2_table, trusted";
 
 /// An emulated adapter, written `FAMILY[,key=value...]`. The default is `mlx5`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -81,6 +81,7 @@ impl Spec {
             "vf" => self.model.virtual_function = switch()?,
             "inline_header" => self.model.inline_header = switch()?,
             "l2_table" => self.model.l2_table = switch()?,
+            "trusted" => self.model.trusted = switch()?,
             "ib_virt" => self.model.ib_virt = switch()?,
             "sma" => {
                 self.model.relays_management = match word.as_str() {

@@ -25,6 +25,9 @@ pub struct Config {
     /// Whether a unicast frame reaches the function only if the L2 table has its address, as on a
     /// port that functions share.
     pub l2_table: bool,
+    /// Whether its wish to be promiscuous has any effect. That of a virtual function has none unless
+    /// its physical function trusts it.
+    pub trusted: bool,
     /// Whether an InfiniBand port has the `HCA_VPORT` commands. Without them a driver learns about
     /// the port through `MAD_IFC`. A virtual function always has them.
     pub ib_virt: bool,
@@ -49,6 +52,7 @@ impl Default for Config {
             blueflame: true,
             inline_header: false,
             l2_table: false,
+            trusted: true,
             ib_virt: true,
             relays_management: false,
             corrupt: 0.0,

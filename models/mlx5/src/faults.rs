@@ -43,6 +43,8 @@ pub struct Census {
     pub qps: usize,
     /// Shared receive queues.
     pub srqs: usize,
+    /// Ethernet queues and all that steers frames to them, L2 table entries included.
+    pub ethernet_objects: usize,
     /// Sets of queue counters.
     pub counter_sets: usize,
 }
@@ -200,6 +202,7 @@ impl ConnectX5 {
             cqs: self.objects.cqs.len(),
             qps: self.qps.len(),
             srqs: self.objects.srqs.len(),
+            ethernet_objects: self.ethernet.objects(),
             counter_sets: self.objects.counters.len(),
         }
     }

@@ -13,7 +13,6 @@ use hcakit_layouts::mlx5::{
 };
 use hcakit_verbs::{Error, MacAddr, Result};
 
-use super::undo;
 use crate::Hca;
 use crate::capabilities::power;
 use crate::port::modify_vport;
@@ -161,9 +160,10 @@ impl Admitted {
 
 impl Pass {
     pub fn new(hca: &Arc<Hca>, guest: Guest) -> Result<Self> {
-        let mut admitted = hca.steering.admitted.lock();
-        admitted.add(hca, guest).inspect_err(|_| undo(hca, admitted.remove(hca, guest)))?;
-        Ok(Self { guest, hca: hca.clone() })
+        // If this fails, dropping the pass undoes what was done.
+        let pass = Self { guest, hca: hca.clone() };
+        let added = hca.steering.admitted.lock().add(hca, guest);
+        added.map(|()| pass)
     }
 }
 
@@ -171,8 +171,11 @@ impl Drop for Pass {
     fn drop(&mut self) {
         let hca = &self.hca;
         // In a forked child the lock may be held by a thread that is not there.
-        if hca.firmware.check_process().is_ok() {
-            undo(hca, hca.steering.admitted.lock().remove(hca, self.guest));
+        if hca.firmware.check_process().is_ok()
+            && let Err(error) = hca.steering.admitted.lock().remove(hca, self.guest)
+        {
+            // A port that lets in too much still works, and the next change puts it right.
+            tracing::debug!("the port still lets in {:?}: {error}", self.guest);
         }
     }
 }

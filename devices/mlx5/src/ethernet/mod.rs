@@ -58,11 +58,12 @@ pub(crate) fn steer(
         }
     };
 
-    let guests = match (filter.promiscuous, filter.addressee()) {
-        (true, _) => vec![Guest::Anyone],
-        (_, Some(address)) => vec![Guest::To(address)],
-        _ => vec![Guest::To(hca.port.address(&hca.firmware)?.0.mac), Guest::To(MacAddr::BROADCAST)],
+    let mut guests = match filter.addressee() {
+        Some(address) => vec![Guest::To(address)],
+        None => [hca.port.address(&hca.firmware)?.0.mac, MacAddr::BROADCAST].map(Guest::To).into(),
     };
+    // Not in place of those, as a virtual function may be denied it without a word.
+    guests.extend(filter.promiscuous.then_some(Guest::Anyone));
     let passes = guests.into_iter().map(|guest| Pass::new(hca, guest)).collect::<Result<_>>()?;
 
     let filter = Filter { promiscuous: false, ..*filter };
@@ -103,12 +104,5 @@ impl Drop for Rule {
                 table.is_empty()
             });
         }
-    }
-}
-
-/// Gives up on an adapter that will not undo what it did, as what is left blocks its teardown.
-fn undo(hca: &Hca, outcome: Result<()>) {
-    if let Err(error) = outcome {
-        hca.firmware.give_up(error.to_string());
     }
 }

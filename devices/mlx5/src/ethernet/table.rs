@@ -19,7 +19,6 @@ use hcakit_verbs::driver::FRAME_MARK;
 use hcakit_verbs::{Error, Filter, MacAddr, Protocol, Result};
 use rustc_hash::FxHashMap;
 
-use super::undo;
 use crate::Hca;
 use crate::firmware::Command;
 
@@ -80,6 +79,13 @@ fn headers(filter: &Filter, fill: u8) -> FteMatchSetLyr24 {
     match filter.protocol {
         Some(Protocol::Tcp) => headers.with_tcp_sport(source).with_tcp_dport(destination),
         _ => headers.with_udp_sport(source).with_udp_dport(destination),
+    }
+}
+
+/// Gives up on an adapter that will not undo what it did, as what is left blocks its teardown.
+fn undo(hca: &Hca, outcome: Result<()>) {
+    if let Err(error) = outcome {
+        hca.firmware.give_up(error.to_string());
     }
 }
 

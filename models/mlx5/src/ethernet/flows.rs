@@ -84,6 +84,10 @@ impl Flows {
         }
     }
 
+    pub(super) fn objects(&self) -> usize {
+        self.tables.len() + self.groups.len()
+    }
+
     /// Calls `deliver` with each TIR that a frame goes to, and the last tag on the way there.
     pub(super) fn steer(&self, frame: &FteMatchSetLyr24, mut deliver: impl FnMut(u32, u32)) {
         let (mut next, mut tag) = (self.root, 0);

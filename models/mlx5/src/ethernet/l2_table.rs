@@ -14,6 +14,10 @@ pub(super) const LOG_ENTRIES: u8 = 8;
 pub(super) struct L2Table(BTreeMap<u32, MacAddr>);
 
 impl L2Table {
+    pub(super) fn objects(&self) -> usize {
+        self.0.len()
+    }
+
     pub(super) fn has(&self, address: MacAddr) -> bool {
         self.0.values().any(|own| *own == address)
     }

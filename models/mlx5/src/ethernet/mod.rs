@@ -74,6 +74,15 @@ impl Default for Ethernet {
     }
 }
 
+impl Ethernet {
+    /// How many objects of all kinds there are.
+    pub(crate) fn objects(&self) -> usize {
+        let queues = self.send_queues.len() + self.receive_queues.len() + self.tables.len();
+        let routes = self.domains.len() + self.tises.len() + self.tirs.len();
+        queues + routes + self.flows.objects() + self.l2_table.objects()
+    }
+}
+
 /// Adds to the general capabilities.
 pub(crate) fn advertise(general: CmdHcaCap, config: &Config) -> CmdHcaCap {
     general

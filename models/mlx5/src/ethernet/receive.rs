@@ -87,10 +87,12 @@ pub(super) fn is_listed(port: &Port, address: MacAddr) -> bool {
     address == port.mac() || port.allowed[usize::from(address.is_multicast())].contains(&number)
 }
 
-fn admits(port: &Port, address: MacAddr) -> bool {
+fn admits(port: &Port, trusted: bool, address: MacAddr) -> bool {
     let vport = &port.vport;
     let promiscuous = if address.is_multicast() { vport.promisc_mc() } else { vport.promisc_uc() };
-    promiscuous || vport.promisc_all() || address == MacAddr::BROADCAST || is_listed(port, address)
+    trusted && (promiscuous || vport.promisc_all())
+        || address == MacAddr::BROADCAST
+        || is_listed(port, address)
 }
 
 /// Steers a frame from the link, or one that the transport domain `sender` has sent.
@@ -99,7 +101,7 @@ pub(super) fn steer(model: &mut ConnectX5, context: &Context, frame: &[u8], send
     let ConnectX5 { ethernet, objects, port, config, .. } = model;
     let to = destination(frame);
     let needs_entry = config.l2_table && !to.is_multicast() && !port.vport.promisc_uc();
-    if !admits(port, to) || needs_entry && !ethernet.l2_table.has(to) {
+    if !admits(port, config.trusted, to) || needs_entry && !ethernet.l2_table.has(to) {
         return;
     }
     let headers = Headers::parse(frame);

@@ -24,6 +24,7 @@ macro_rules! ethernet_cases {
 }
 
 mod frames;
+mod mlx5;
 mod steering;
 
 /// It needs link headers inline, and its addresses in the L2 table.
