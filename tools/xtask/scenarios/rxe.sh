@@ -1,7 +1,5 @@
-# One guest holds both ends: hcakit on the adapters, and rxe on a NIC that is on their switch.
-clean=(-d 0000:01:00.0 --address 10.0.0.2)
+source /scenarios/rxe-peer.sh
 lossy=(-d 0000:02:00.0 --address 10.0.0.3)
-peer=127.0.0.1:18600
 before_wrap=0xffffd0
 sizes=0,1,1024,1025,4097,65536,1048576
 lossy_sizes=0,4097,1048576
@@ -19,11 +17,7 @@ verified() {
 }
 
 bind_vfio 0000:01:00.0 0000:02:00.0
-start_rxe eth0 10.0.0.1/24
-ip link set eth0 mtu 4200
-ip link set lo up
-python3 /scenarios/verbs_peer.py rxe0 1 eth0 "${peer%:*}" "${peer#*:}" &
-wait_for 60 listening "${peer#*:}"
+start_peer
 
 step "sends, writes and reads, across the PSN wrap"
 expect 0 verify_peer "${clean[@]}" --mtus 1024,4096 --sizes $sizes --psn $before_wrap $peer
@@ -35,27 +29,12 @@ expect 0 verify_peer "${lossy[@]}" --mtus 1024,4096 --sizes $lossy_sizes --psn $
 verified $lossy_sizes
 says '^packet_seq_err [1-9]' '^out_of_sequence [1-9]'
 
-# pingpong OPTION...: each program takes a turn as the server. The peer has made the neighbour entry.
-pingpong() {
-    local ours=(rc_pingpong "${clean[@]}" --peer-mac "$(cat /sys/class/net/eth0/address)" "$@")
-    local stock=(ibv_rc_pingpong -g 1 -e "$@")
-    step "ibv_rc_pingpong $*"
-    "${stock[@]}" &
-    wait_for 20 listening 18515
-    expect 0 "${ours[@]}" 127.0.0.1
-    wait $!
-    "${ours[@]}" &
-    wait_for 60 listening 18515
-    expect 0 "${stock[@]}" 127.0.0.1
-    wait $!
-}
-
-pingpong -m 1024 -s 5000 -n 20
+both_ways rc -m 1024 -s 5000 -n 20
 if full; then
     step "from a random PSN"
     expect 0 verify_peer "${clean[@]}" --mtus 256,512,2048 $peer
-    pingpong -m 4096 -s 65536 -n 200
-    pingpong -m 256 -s 1 -n 2000
+    both_ways rc -m 4096 -s 65536 -n 200
+    both_ways rc -m 256 -s 1 -n 2000
 
     step "a corrupt byte is noticed"
     bind_vfio 0000:03:00.0

@@ -1,9 +1,4 @@
-# One guest holds both ends: hcakit on the adapter, and the kernel's sockets on a NIC on its switch.
-bind_vfio 0000:01:00.0
-modprobe virtio_net
-ip address add 10.0.0.1/24 dev eth0
-ip address add fd00::1/64 dev eth0 nodad
-ip link set eth0 up
+# The part of verbs.sh in which raw Ethernet queues meet the kernel's own sockets.
 ip route add 224.0.0.0/4 dev eth0
 
 step "UDP in both directions, and a capture"

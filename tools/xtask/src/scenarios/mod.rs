@@ -29,6 +29,7 @@ mod linux_mlx5_roce;
 mod rdma_core_vfio;
 mod rxe;
 mod tshark;
+mod verbs;
 mod verbs_udp;
 mod vfio;
 mod vfio_errors;
@@ -45,7 +46,7 @@ scenarios! {
     vfio: "Our driver on the mlx5 model, through vfio-pci: as root, as a user, and after a kill",
     tshark: "tshark decodes captures of each link type into the expected opcodes and counts",
     rxe: "Our driver, through vfio-pci, exchanges verified sends, writes and reads with Soft-RoCE",
-    verbs_udp: "Our raw Ethernet queues against the kernel's UDP sockets, and tshark on our capture",
+    verbs: "The same for UC, UD, atomics, shared queues and multicast, and UDP with the kernel's sockets",
 }
 
 impl Scenario {

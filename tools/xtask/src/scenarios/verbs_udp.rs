@@ -7,14 +7,10 @@ use anyhow::{Result, ensure};
 
 use crate::lab::Lab;
 
-pub fn run(lab: &Lab) -> Result<()> {
-    let wire = lab.folder().join("wire.pcap");
-    let emulator = lab.emulate(&[&format!("emu:mlx5,pcap={}", wire.display())])?;
-    lab.guest("verbs-udp.sh").iommu().adapter(emulator.adapter(0)).nic(emulator.wire()).run()?;
-    emulator.stop()?;
-
+/// Judges what `verbs-udp.sh` left behind. `wire` is a capture of the adapter's cable.
+pub(super) fn check(lab: &Lab, wire: &Path) -> Result<()> {
     // The kernel would also accept an IPv4 datagram with no checksum at all.
-    let orders = sound_udp(lab, &wire, 6000)?.len();
+    let orders = sound_udp(lab, wire, 6000)?.len();
     ensure!(orders == 100, "{orders} of 100 orders have good checksums in {wire:?}");
 
     let capture = lab.share().join("capture.pcap");
