@@ -22,7 +22,7 @@ const HEADER_BYTES: usize = CHECKSUM_BYTES + 2;
 
 const KEYS: [&str; 4] = ["copper", "nickel", "tin", "zinc"];
 const CLIENTS: usize = 2;
-const LOOKUPS: usize = 500;
+const LOOKUPS: usize = 2000;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// An entry of the table. One that is vacant has an empty key.
