@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::thread;
 use std::time::Duration;
 
+use anyhow::{Context, Result, anyhow, bail};
 use clap::Parser;
 use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
 use hcakit::{
@@ -16,8 +17,6 @@ use hcakit::{
     Offload, PostFrame, QpOptions, Request, Ticks, Wake,
 };
 use hdrhistogram::Histogram;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const TICK: usize = 16;
 const DEPTH: u32 = 256;
@@ -68,7 +67,7 @@ impl Station {
         let mut pair = domain.ethernet_pair(sends.handle(), receives.handle(), &options)?;
         pair.receive.lend(&mut domain.pool(DEPTH as usize, 2048)?)?;
         let flow = adapter.steer(&Filter::udp(listen), &[&pair.control])?;
-        let mac = adapter.wait_for_port(Duration::from_secs(20))?.mac.ok_or("it has no MAC")?;
+        let mac = adapter.wait_for_port(Duration::from_secs(20))?.mac.context("it has no MAC")?;
         Ok(Self { adapter, mac, pair, sends, receives, _flow: flow })
     }
 
@@ -79,7 +78,8 @@ impl Station {
         hop: Option<MacAddr>,
         payload: &[u8],
     ) -> Result<Vec<u8>> {
-        let hop = MacAddr::of_group(to.ip()).or(hop).ok_or("give --to-mac, as nothing does ARP")?;
+        let hop =
+            MacAddr::of_group(to.ip()).or(hop).context("give --to-mac, as nothing does ARP")?;
         let link = PacketBuilder::ethernet2(self.mac.0, hop.0);
         let ip = match (from, to) {
             (SocketAddr::V4(a), SocketAddr::V4(b)) => {
@@ -88,7 +88,7 @@ impl Station {
             (SocketAddr::V6(a), SocketAddr::V6(b)) => {
                 link.ipv6(a.ip().octets(), b.ip().octets(), 64)
             }
-            _ => return Err(format!("{from} and {to} must be both IPv4 or both IPv6").into()),
+            _ => bail!("{from} and {to} must be both IPv4 or both IPv6"),
         };
         let mut frame = Vec::new();
         ip.udp(from.port(), to.port()).write(&mut frame, payload)?;
@@ -133,7 +133,7 @@ impl Latencies {
                     let time = self.clock.between(arrival, sent.time);
                     self.nanoseconds.saturating_record(time.as_nanos() as u64);
                 }
-                (other, _) => outcome = Err(format!("an order did not leave: {other:?}").into()),
+                (other, _) => outcome = Err(anyhow!("an order did not leave: {other:?}")),
             });
             if outcome.is_err() || self.pending.len() <= most {
                 return outcome;
@@ -164,7 +164,7 @@ fn trade(station: &mut Station, call: &Call, hop: Option<MacAddr>) -> Result<His
                 }
             })?;
             if !any && sleeps && !receives.wait(Wake::Any, Some(PATIENCE))? {
-                return Err(format!("tick {number} did not come").into());
+                bail!("tick {number} did not come");
             }
         }
     }
@@ -189,7 +189,7 @@ fn exchange(mut station: Station, call: &Call, trader: MacAddr) -> Result<()> {
             }
         }
         if order.strip_prefix(b"BUY ") != Some(&tick) {
-            return Err(format!("tick {number} got the answer {order:?}").into());
+            bail!("tick {number} got the answer {order:?}");
         }
     }
     Ok(())
@@ -223,9 +223,4 @@ fn main() -> Result<()> {
         println!("under {:>10.2} µs {count:>8} {bar}", limit as f64 / 1e3);
     }
     Ok(())
-}
-
-#[test]
-fn every_tick_gets_its_order() {
-    assert_eq!(run(&Call::parse_from(["feed_handler"])).unwrap().len(), 1000);
 }

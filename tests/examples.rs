@@ -45,6 +45,13 @@ fn they_run_on_infiniband_and_call_their_figures_emulated() {
 }
 
 #[test]
+fn the_feed_handler_answers_every_tick_and_calls_its_figures_emulated() {
+    let printed = run("feed_handler", &["-n", "300"], 0);
+    assert!(printed.contains("300 orders") && printed.contains("emulated"), "{printed}");
+    assert!(run("feed_handler", &["-d", "emu:mlx5"], 1).contains("give --to-mac"));
+}
+
+#[test]
 fn a_wrong_adapter_is_explained() {
     for name in TIMED {
         let printed = run(name, &["emu:mlx9"], 1);
