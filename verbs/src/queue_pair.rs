@@ -85,6 +85,11 @@ impl<F: Family> QpControl<F> {
         self.driver.number()
     }
 
+    /// Its transport.
+    pub fn transport(&self) -> Transport {
+        self.transport
+    }
+
     /// What the peer needs to connect to it.
     pub fn endpoint(&self) -> Result<Endpoint> {
         let device = self.family.device();

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cm;
 mod crc;
 mod headers;
 pub mod management;

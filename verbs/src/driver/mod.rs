@@ -1,6 +1,7 @@
 //! What a driver implements, and the bookkeeping that drivers share. Applications need none of it.
 #![allow(unsafe_code)]
 
+mod drain;
 mod receive_ledger;
 mod record;
 mod rings;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use hcakit_dma::{DmaSpace, Iova};
 use parking_lot::Mutex;
 
+pub use self::drain::Drain;
 pub use self::receive_ledger::{ReceiveLedger, ReceiveWindow, Vacancy};
 pub use self::record::Record;
 pub use self::rings::{CompletionRing, Cursor, Entry, Fault, Operation, ReceiveRing, SendRing};
@@ -263,6 +265,7 @@ pub struct QpNotes {
     pub(crate) psn: Mutex<Psn>,
     pub(crate) path: Mutex<Option<Path>>,
     pub(crate) first_failure: Mutex<Option<Cause>>,
+    queues: Mutex<drain::Queues>,
 }
 
 impl QpNotes {

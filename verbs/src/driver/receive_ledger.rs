@@ -31,6 +31,12 @@ pub struct ReceiveLedger {
     shared: bool,
 }
 
+impl ReceiveLedger {
+    pub(super) fn is_idle(&self) -> bool {
+        self.slots.iter().all(|slot| slot.contents().is_vacant())
+    }
+}
+
 impl fmt::Debug for ReceiveLedger {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ReceiveLedger({:?} done)", self.done.0)
@@ -75,7 +81,7 @@ impl ReceiveWindow {
 
     /// Whether no receive is outstanding.
     pub fn is_idle(&self) -> bool {
-        self.ledger.slots.iter().all(|slot| slot.contents().is_vacant())
+        self.ledger.is_idle()
     }
 
     /// Starts a new ledger, and tells the adapter that nothing is posted.

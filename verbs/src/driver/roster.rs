@@ -5,11 +5,12 @@
 //! reaches a newer queue, even one with the same QP number.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::drain::Watched;
 use super::receive_ledger::ReceiveSeat;
 use super::send_ledger::SendSeat;
 use super::table::Table;
@@ -49,6 +50,9 @@ pub struct CqShared {
     pub(crate) signal: OnceLock<Signal>,
     pub(crate) entries: u32,
     pub(crate) service: Arc<dyn Service>,
+    /// How often somebody has asked to hear of an empty ring, and the last that was answered.
+    pub(super) asked: AtomicU64,
+    pub(super) answered: AtomicU64,
     free_entries: AtomicU32,
     pub(super) changes: Mutex<Vec<Change>>,
     /// Where both are locked, a send side comes first.
@@ -66,6 +70,8 @@ impl CqShared {
             signal: OnceLock::new(),
             entries,
             service,
+            asked: AtomicU64::new(0),
+            answered: AtomicU64::new(0),
             free_entries: AtomicU32::new(entries),
             changes: Mutex::default(),
             sends: Mutex::default(),
@@ -89,7 +95,7 @@ impl CqShared {
         self.call_poller();
     }
 
-    fn call_poller(&self) {
+    pub(super) fn call_poller(&self) {
         self.attention.store(true, Ordering::SeqCst);
         self.wake();
     }
@@ -187,6 +193,7 @@ impl Attachment {
     /// The ledger must be that queue pair's, and have no other seat. One that it replaces must be
     /// idle.
     pub unsafe fn seat_sends(&self, qp: Qpn, ledger: Arc<SendLedger>) {
+        ledger.notes.queues.lock().sends = Some(Watched::new(&ledger, &self.send.cq));
         let seat = SendSeat::new(ledger.clone());
         self.send.seat(Change::Sends(self.number, qp, seat), Box::new(ledger));
     }
@@ -203,6 +210,7 @@ impl Attachment {
         owner: bool,
         notes: Arc<QpNotes>,
     ) {
+        notes.queues.lock().receives = Some(Watched::new(&ledger, &self.receive.cq));
         let seat = ReceiveSeat::new(qp, ledger.clone(), owner, notes);
         self.receive.seat(Change::Receives(self.number, qp, seat), Box::new(ledger));
     }

@@ -84,6 +84,7 @@ impl Seats {
         self.shared.attention.store(false, Ordering::SeqCst);
         self.apply_changes(ring.consumed());
         let dead = self.shared.dead.load(Ordering::SeqCst);
+        let asked = self.shared.asked.load(Ordering::SeqCst);
         // Only a look at the ring after the news shows that a queue's last entries are out of it.
         let drained = matches!(ring.peek(), Entry::None);
         // SAFETY: the adapter has forgotten a retiring queue, and a dead one has been reset.
@@ -91,7 +92,11 @@ impl Seats {
             self.retire(ring.consumed(), drained)
                 .or_else(|| if dead && drained { self.sweep() } else { None })
         };
-        if dead || !self.retiring.is_empty() {
+        if drained && report.is_none() {
+            self.shared.answered.store(asked, Ordering::SeqCst);
+        }
+        if dead || !self.retiring.is_empty() || self.shared.answered.load(Ordering::SeqCst) != asked
+        {
             self.shared.attention.store(true, Ordering::SeqCst);
         }
         report.unwrap_or(if drained { Step::Stop } else { Step::Again })

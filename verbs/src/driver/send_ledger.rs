@@ -23,7 +23,7 @@ pub struct SendLedger {
     slots: Box<[Slot]>,
     /// Whether any request has held a buffer. Until then, a completion has no slots to empty.
     holds: Alone<AtomicBool>,
-    notes: Arc<QpNotes>,
+    pub(super) notes: Arc<QpNotes>,
 }
 
 impl SendLedger {
@@ -31,6 +31,10 @@ impl SendLedger {
     pub const MAX_BLOCKS: u32 = 1 << 15;
     /// The most blocks in a request.
     pub const MAX_REQUEST_BLOCKS: u32 = 16;
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.done.0.load(Ordering::Acquire) == self.head.0.load(Ordering::Acquire)
+    }
 
     fn blocks(&self) -> u64 {
         self.slots.len() as u64 / 2
@@ -151,7 +155,7 @@ impl SendWindow {
 
     /// Whether every request has completed.
     pub fn is_idle(&self) -> bool {
-        self.ledger.done.0.load(Ordering::Acquire) == self.head()
+        self.ledger.is_idle()
     }
 
     /// Starts a new ledger, as the poller may not have finished with the old one's slots.

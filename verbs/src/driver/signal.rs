@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -58,6 +59,7 @@ pub struct EventInbox {
     /// The events, and how many before them were lost.
     unread: Mutex<(VecDeque<Event>, u64)>,
     pub(crate) signal: Signal,
+    watchers: Mutex<Vec<Weak<Self>>>,
 }
 
 impl EventInbox {
@@ -65,11 +67,22 @@ impl EventInbox {
 
     /// An empty one.
     pub fn new() -> Result<Self> {
-        Ok(Self { unread: Mutex::default(), signal: Signal::new()? })
+        Ok(Self { unread: Mutex::default(), signal: Signal::new()?, watchers: Mutex::default() })
+    }
+
+    /// Another inbox that gets a copy of each later event, so that a protocol can follow them and
+    /// take none from the application.
+    pub fn watch(&self) -> Result<Arc<Self>> {
+        let copy = Arc::new(Self::new()?);
+        self.watchers.lock().push(Arc::downgrade(&copy));
+        Ok(copy)
     }
 
     /// Adds an event.
     pub fn push(&self, event: Event) {
+        self.watchers
+            .lock()
+            .retain(|copy| copy.upgrade().map(|copy| copy.push(event.clone())).is_some());
         let (events, lost) = &mut *self.unread.lock();
         if events.len() == Self::CAPACITY {
             events.pop_front();
@@ -79,7 +92,8 @@ impl EventInbox {
         self.signal.raise();
     }
 
-    pub(crate) fn pop(&self) -> Option<Event> {
+    /// Takes the oldest event.
+    pub fn pop(&self) -> Option<Event> {
         let (events, lost) = &mut *self.unread.lock();
         if *lost > 0 {
             return Some(Event::Lost(mem::take(lost)));
@@ -88,5 +102,12 @@ impl EventInbox {
             self.signal.lower();
         }
         events.pop_front()
+    }
+}
+
+/// Readable while there is an event.
+impl AsFd for EventInbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.signal.as_fd()
     }
 }

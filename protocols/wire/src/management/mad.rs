@@ -18,7 +18,7 @@ pub struct Field {
 
 impl Field {
     /// Counts in bits, as the specification's tables do.
-    pub(super) const fn new(offset: usize, width: usize) -> Self {
+    pub(crate) const fn new(offset: usize, width: usize) -> Self {
         Self { offset, width }
     }
 
