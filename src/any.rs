@@ -10,8 +10,15 @@ use hcakit_verbs::driver::{
 };
 use hcakit_verbs::{CqHandle, Payload, Refused, Request, Result, SrqHandle, Target, Wake};
 
+use crate::network::AgentsGuard;
+
 /// The driver of an [`Adapter`](crate::Adapter), whichever it is.
-pub type AnyFamily = Any<Mlx5>;
+#[derive(Clone, Debug)]
+pub struct AnyFamily {
+    /// The application's clones have it. The agents' own do not, or they could never stop.
+    pub(crate) agents: Option<Arc<AgentsGuard>>,
+    pub(crate) driver: Any<Mlx5>,
+}
 
 /// One family's part, with a variant for each family.
 #[derive(Clone, Debug)]
@@ -40,15 +47,15 @@ unsafe impl Family for AnyFamily {
     type Completions = Any<mlx5::CompletionRing>;
 
     fn device(&self) -> &dyn Device {
-        each!(self, family => family.device())
+        each!(&self.driver, family => family.device())
     }
 
     fn create_cq(&self, entries: u32) -> Result<(Self::Completions, CqHandle)> {
-        each!(self, family, Wrap => family.create_cq(entries).map(|(ring, cq)| (Wrap(ring), cq)))
+        each!(&self.driver, family, Wrap => family.create_cq(entries).map(|(ring, cq)| (Wrap(ring), cq)))
     }
 
     fn create_qp(&self, plan: &QpPlan<'_>) -> Result<NewQp<Self::Sends, Self::Receives>> {
-        each!(self, family, Wrap => {
+        each!(&self.driver, family, Wrap => {
             let NewQp { control, sends, receives } = family.create_qp(plan)?;
             Ok(NewQp { control, sends: Wrap(sends), receives: Wrap(receives) })
         })
@@ -58,7 +65,7 @@ unsafe impl Family for AnyFamily {
         &self,
         plan: &EthernetPlan<'_>,
     ) -> Result<NewEthernet<Self::Sends, Self::Receives>> {
-        each!(self, family, Wrap => {
+        each!(&self.driver, family, Wrap => {
             let (control, sends, receives) = family.create_ethernet(plan)?;
             Ok((control, Wrap(sends), Wrap(receives)))
         })
@@ -71,7 +78,7 @@ unsafe impl Family for AnyFamily {
         depth: u32,
         parts: u32,
     ) -> Result<(Self::Shared, SrqHandle)> {
-        each!(self, family, Wrap => {
+        each!(&self.driver, family, Wrap => {
             family.create_srq(domain, cq, depth, parts).map(|(ring, srq)| (Wrap(ring), srq))
         })
     }

@@ -11,11 +11,13 @@ mod any;
 #[cfg(feature = "emu")]
 pub mod emu;
 mod host;
+mod network;
 mod open;
 mod service;
 mod spec;
 
 pub use any::AnyFamily;
+pub use hcakit_fabric::{HostAddress, NetworkOptions, Traffic};
 pub use hcakit_hal as hal;
 pub use hcakit_verbs::{
     Access, AdapterInfo, Address, Buf, Cause, Clock, Completion, ConnectOptions, Connected,
@@ -28,10 +30,12 @@ pub use hcakit_verbs::{
     Transport, Wake, Why, Work, driver::Service,
 };
 pub use host::{HostAdapter, host_adapters, is_emulated};
+pub use network::Networked;
 pub use open::{OpenOptions, ServiceMode, open};
 pub use service::pin_thread;
 pub use spec::DeviceSpec;
 
+use hcakit_fabric as fabric;
 use hcakit_verbs as verbs;
 
 /// An open adapter, from [`open`]. A clone is the same adapter.
@@ -56,3 +60,5 @@ pub type Prepared<'a> = verbs::Prepared<'a, AnyFamily>;
 pub type ReceiveQueue = verbs::ReceiveQueue<AnyFamily>;
 /// Receives that several queue pairs draw on.
 pub type SharedQueue = verbs::SharedQueue<AnyFamily>;
+/// An adapter's place in its network, from [`Networked::network`].
+pub type Network = fabric::Network<AnyFamily>;

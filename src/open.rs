@@ -1,13 +1,19 @@
 //! Opening an adapter.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use hcakit_hal::{PciFunction, Sysfs, VfioFunction};
 use hcakit_mlx5::Mlx5;
 use hcakit_verbs::driver::Family;
 
+use crate::any::Any;
+use crate::network::{AgentsGuard, Background};
 use crate::service::ServiceThread;
-use crate::{Adapter, AnyFamily, DeviceSpec, Error, LocalAddress, Result, host};
+use crate::{
+    Adapter, AnyFamily, DeviceSpec, Error, HostAddress, LinkLayer, NetworkOptions, Networked,
+    Result, Traffic, host,
+};
 
 const STANDARD_MTU: u16 = 1500;
 
@@ -19,7 +25,8 @@ pub fn open(name: &str) -> Result<Adapter> {
     OpenOptions::default().open(name)
 }
 
-/// Who does an adapter's background work: its events, firmware's requests and its health.
+/// Who does an adapter's background work: its events, firmware's requests, its health and its
+/// network's agents.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ServiceMode {
     /// A thread of its own, which sleeps unless there is work.
@@ -37,8 +44,13 @@ pub struct OpenOptions {
     /// The largest IP packet of an Ethernet port. The default is 1500 for a card, which allows a
     /// path MTU of 1024; 4200 allows 4096, if the switches do too.
     pub ethernet_mtu: Option<u16>,
-    /// The IP addresses of an Ethernet port, beside its link-local one.
-    pub addresses: Vec<LocalAddress>,
+    /// The IP addresses of an Ethernet port, beside its link-local one. With any, the port answers
+    /// ARP, neighbour discovery and pings from the start.
+    pub addresses: Vec<HostAddress>,
+    /// The routers for peers outside those addresses' prefixes: at most one for each IP version.
+    pub gateways: Vec<IpAddr>,
+    /// The DSCP, priority and ECN of what is sent to peers that are found by address.
+    pub traffic: Traffic,
     /// Pushes each lone request of up to 64 bytes to the adapter with one store, if a probe shows
     /// that such a store arrives whole. [`AdapterInfo::push`](crate::AdapterInfo::push) has the
     /// outcome. No card has run this.
@@ -89,17 +101,31 @@ impl OpenOptions {
     ) -> Result<Adapter> {
         let &Self { ethernet_mtu, blueflame, .. } = self;
         let options = hcakit_mlx5::Options { ethernet_mtu, default_ethernet_mtu, blueflame };
-        let family = AnyFamily::Mlx5(Mlx5::open(function, &options)?);
-        let device = family.device();
-        for address in &self.addresses {
-            device.add_address(*address)?;
-        }
-        let cpu = match self.service {
-            ServiceMode::Manual => return Ok(Adapter::new(family)),
-            ServiceMode::Thread => None,
-            ServiceMode::PinnedThread(cpu) => Some(cpu),
+        let driver = Any::Mlx5(Mlx5::open(function, &options)?);
+        let bare = AnyFamily { agents: None, driver };
+        let background = Arc::new(Background::new(bare.device().service())?);
+        let thread = match self.service {
+            ServiceMode::Manual => None,
+            ServiceMode::Thread => Some(ServiceThread::start(background.clone(), None)?),
+            ServiceMode::PinnedThread(cpu) => {
+                Some(ServiceThread::start(background.clone(), Some(cpu))?)
+            }
         };
-        device.keep(Box::new(ServiceThread::start(device.service(), cpu)?));
-        Ok(Adapter::new(family))
+        let network = NetworkOptions {
+            addresses: self.addresses.clone(),
+            gateways: self.gateways.clone(),
+            traffic: self.traffic,
+        };
+        // A subnet manager must be answered. On Ethernet, a plain open makes no queue.
+        let needs_agents = bare.device().info().link_layer == LinkLayer::InfiniBand
+            || network != NetworkOptions::default();
+        let guard = AgentsGuard::new(background.clone(), network, thread.is_some());
+        bare.device().keep(Box::new(thread));
+        let family = AnyFamily { agents: Some(Arc::new(guard)), ..bare };
+        let adapter = Adapter::with_service(family, background);
+        if needs_agents {
+            adapter.network()?;
+        }
+        Ok(adapter)
     }
 }

@@ -4,6 +4,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hcakit_hal::PciFunction;
+
 use crate::driver::{Family, Service};
 use crate::{
     AdapterInfo, Clock, CompletionQueue, Counter, Domain, Error, Event, LocalAddress, PortInfo,
@@ -23,6 +25,24 @@ impl<F: Family> Adapter<F> {
         Self { service: family.device().service(), family }
     }
 
+    /// The same, with background work that includes the driver's.
+    #[doc(hidden)]
+    pub fn with_service(family: F, service: Arc<dyn Service>) -> Self {
+        Self { family, service }
+    }
+
+    /// Its driver.
+    #[doc(hidden)]
+    pub fn family(&self) -> &F {
+        &self.family
+    }
+
+    /// Its PCI function, which has the clock that all waiting goes by.
+    #[doc(hidden)]
+    pub fn function(&self) -> &dyn PciFunction {
+        &**self.family.device().space().function()
+    }
+
     /// What it is, and what it can do.
     pub fn info(&self) -> &AdapterInfo {
         self.family.device().info()
@@ -35,7 +55,7 @@ impl<F: Family> Adapter<F> {
 
     /// Waits until the port is active. A card's link takes seconds to train after it is opened.
     pub fn wait_for_port(&self, timeout: Duration) -> Result<PortInfo> {
-        let function = self.family.device().space().function();
+        let function = self.function();
         let start = function.now();
         loop {
             let port = self.port()?;

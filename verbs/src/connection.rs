@@ -86,13 +86,15 @@ pub struct Route {
     pub traffic_class: u8,
     /// The Ethernet priority (0 to 7), or the InfiniBand service level (0 to 15).
     pub priority: u8,
+    /// On Ethernet, whether a congested switch may mark a packet instead of dropping it.
+    pub ecn: bool,
     /// How many routers a packet may cross.
     pub hop_limit: u8,
 }
 
 impl From<Address> for Route {
     fn from(peer: Address) -> Self {
-        Self { peer, source: None, traffic_class: 0, priority: 0, hop_limit: 64 }
+        Self { peer, source: None, traffic_class: 0, priority: 0, ecn: true, hop_limit: 64 }
     }
 }
 

@@ -223,7 +223,7 @@ impl Ethernet {
             .with_rgid(route.peer.gid.0)
             .with_udp_sport(FIRST_SOURCE_PORT | (flow.get() ^ flow.get() >> 14) as u16)
             .with_sl(route.priority << 1)
-            .with_tclass(route.traffic_class | ECN_CAPABLE)
+            .with_tclass(route.traffic_class & !0b11 | if route.ecn { ECN_CAPABLE } else { 0 })
             .with_hop_limit(route.hop_limit))
     }
 }

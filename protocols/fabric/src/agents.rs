@@ -1,0 +1,99 @@
+//! One adapter's agents, and the order in which they run.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use hcakit_verbs::driver::Family;
+use hcakit_verbs::{
+    Adapter, CompletionQueue, Counter, Error, Gid, LinkLayer, Mtu, Result, Route, Wake,
+};
+
+use crate::NetworkOptions;
+use crate::ethernet::EthernetAgent;
+
+/// Enough for every agent's queues.
+const COMPLETIONS: u32 = 8191;
+/// The most completions in one run, so that a flood cannot hold the lock or starve the timers.
+const BUDGET: u32 = 256;
+
+/// The agent that finds peers on the port's kind of link.
+pub(crate) enum Link<F: Family> {
+    Ethernet(Box<EthernetAgent<F>>),
+    InfiniBand,
+}
+
+/// All that is behind a [`Network`](crate::Network)'s lock.
+///
+/// Whatever it keeps of the application's, such as a queue pair, keeps the agents running. So a
+/// handle must take that out again when it is dropped.
+pub(crate) struct Agents<F: Family> {
+    pub link: Link<F>,
+    cq: CompletionQueue<F>,
+}
+
+impl<F: Family> Agents<F> {
+    pub fn new(adapter: &Adapter<F>, options: &NetworkOptions) -> Result<Self> {
+        options.traffic.check()?;
+        let (domain, cq) = (adapter.domain()?, adapter.completion_queue(COMPLETIONS)?);
+        let link = match adapter.info().link_layer {
+            LinkLayer::Ethernet => {
+                Link::Ethernet(EthernetAgent::new(adapter, &domain, cq.handle(), options)?.into())
+            }
+            LinkLayer::InfiniBand => Link::InfiniBand,
+        };
+        Ok(Self { link, cq })
+    }
+
+    /// Does what is due, and gives the time at which more will be.
+    pub fn run(&mut self, now: Duration) -> Duration {
+        let Self { link, cq } = self;
+        // Arming comes first, so whatever the poll misses interrupts.
+        let armed = cq.arm(Wake::Any).is_ok();
+        let taken = cq.poll_each(BUDGET, |completion| match link {
+            Link::Ethernet(agent) => agent.complete(now, completion),
+            Link::InfiniBand => {}
+        });
+        let due = match link {
+            Link::Ethernet(agent) => agent.run(now),
+            Link::InfiniBand => Duration::MAX,
+        };
+        match (taken, armed) {
+            (BUDGET, _) => now,
+            (_, false) => due.min(now + Duration::from_millis(10)),
+            _ => due,
+        }
+    }
+
+    /// Finds the way to `peer`, from `source` if that is given. It can be asked again and again,
+    /// and ends in an answer or an error within seconds.
+    pub fn resolve(
+        &mut self,
+        now: Duration,
+        peer: Gid,
+        source: Option<Gid>,
+    ) -> Poll<Result<(Route, Mtu)>> {
+        self.link.resolve(now, peer, source)
+    }
+
+    pub fn counters(&self) -> Vec<Counter> {
+        match &self.link {
+            Link::Ethernet(agent) => agent.counters(),
+            Link::InfiniBand => Vec::new(),
+        }
+    }
+}
+
+impl<F: Family> Link<F> {
+    /// See [`Agents::resolve`].
+    pub fn resolve(
+        &mut self,
+        now: Duration,
+        peer: Gid,
+        source: Option<Gid>,
+    ) -> Poll<Result<(Route, Mtu)>> {
+        match self {
+            Self::Ethernet(agent) => agent.resolve(now, peer.to_ip(), source.map(Gid::to_ip)),
+            Self::InfiniBand => Poll::Ready(Err(Error::Unsupported("path queries".into()))),
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! What a kernel would do for a port: finding peers, answering the network and making connections.
+//!
+//! A [`Network`] is one adapter's agents. They work on any driver, start no thread and read time
+//! only from the adapter. A malformed or unexpected packet is counted and dropped, and every table
+//! is bounded.
+
+#![forbid(unsafe_code)]
+
+mod agents;
+
+mod ethernet;
+
+mod network;
+
+mod options;
+
+pub use network::Network;
+
+pub use options::{HostAddress, NetworkOptions, Traffic};
