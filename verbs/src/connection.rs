@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Access, Error, Gid, Lid, MacAddr, Mtu, Psn, Qkey, Qpn, Result};
+use crate::{Access, Error, Gid, Lid, MacAddr, Mtu, Pkey, Psn, Qkey, Qpn, Result};
 
 /// Where a port is. Ethernet uses the GID and the MAC; InfiniBand the LID, and the GID between
 /// subnets.
@@ -90,11 +90,22 @@ pub struct Route {
     pub ecn: bool,
     /// How many routers a packet may cross.
     pub hop_limit: u8,
+    /// The InfiniBand partition of a connection, in either kind of membership. A datagram goes in
+    /// that of [its queue pair](crate::QpOptions::pkey).
+    pub pkey: Pkey,
 }
 
 impl From<Address> for Route {
     fn from(peer: Address) -> Self {
-        Self { peer, source: None, traffic_class: 0, priority: 0, ecn: true, hop_limit: 64 }
+        Self {
+            peer,
+            source: None,
+            traffic_class: 0,
+            priority: 0,
+            ecn: true,
+            hop_limit: 64,
+            pkey: Pkey::DEFAULT,
+        }
     }
 }
 

@@ -7,8 +7,9 @@ use hcakit_dma::{DmaAccess, DmaMemory, Placement};
 
 use crate::driver::{Family, Handle, Memory, NewQp, QpNotes, QpPlan, Registration};
 use crate::{
-    Access, CqHandle, Datagram, Destination, Error, Pool, Qkey, QpControl, QpOptions, Qpn,
-    QueuePair, ReceiveQueue, Received, Region, Result, Route, SendQueue, SharedQueue, Transport,
+    Access, CqHandle, Datagram, Destination, Error, Management, Pool, Qkey, QpControl, QpOptions,
+    Qpn, QueuePair, ReceiveQueue, Received, Region, Result, Route, SendQueue, SharedQueue,
+    Transport,
 };
 
 /// Queue pairs, and the memory that they and their peers can use. A clone is the same domain.
@@ -79,7 +80,7 @@ impl<F: Family> Domain<F> {
         receive_cq: &CqHandle,
         options: &QpOptions,
     ) -> Result<QueuePair<F>> {
-        self.create_qp(Transport::Reliable, send_cq, receive_cq, options)
+        self.create_qp(Transport::Reliable, None, send_cq, receive_cq, options)
     }
 
     /// Makes an unreliable connected (UC) queue pair, which has sends and writes and drops a message
@@ -90,7 +91,7 @@ impl<F: Family> Domain<F> {
         receive_cq: &CqHandle,
         options: &QpOptions,
     ) -> Result<QueuePair<F>> {
-        self.create_qp(Transport::Unreliable, send_cq, receive_cq, options)
+        self.create_qp(Transport::Unreliable, None, send_cq, receive_cq, options)
     }
 
     /// Makes a datagram (UD) queue pair, which is ready to send.
@@ -100,12 +101,26 @@ impl<F: Family> Domain<F> {
         receive_cq: &CqHandle,
         options: &QpOptions,
     ) -> Result<QueuePair<F, Datagram>> {
-        self.create_qp(Transport::Datagram, send_cq, receive_cq, options)
+        self.create_qp(Transport::Datagram, None, send_cq, receive_cq, options)
+    }
+
+    /// Makes a datagram queue pair for MADs. A port has one QP0 and one QP1, which peers know by
+    /// those numbers whatever [`QpControl::number`] is. The queue key is the role's own.
+    pub fn management_pair(
+        &self,
+        role: Management,
+        cq: &CqHandle,
+        options: &QpOptions,
+    ) -> Result<QueuePair<F, Datagram>> {
+        let qkey = if role == Management::Subnet { Qkey(0) } else { Qkey::GSI };
+        let options = QpOptions { qkey, ..options.clone() };
+        self.create_qp(Transport::Datagram, Some(role), cq, cq, &options)
     }
 
     fn create_qp<K>(
         &self,
         transport: Transport,
+        management: Option<Management>,
         send_cq: &CqHandle,
         receive_cq: &CqHandle,
         options: &QpOptions,
@@ -124,12 +139,19 @@ impl<F: Family> Domain<F> {
         let notes = Arc::new(QpNotes::default());
         notes.start(transport == Transport::Datagram, options.first_psn);
         let domain = &self.handle;
-        let plan = QpPlan { domain, transport, send_cq, receive_cq, options, notes: &notes };
+        let plan =
+            QpPlan { domain, transport, management, send_cq, receive_cq, options, notes: &notes };
         let NewQp { control: driver, sends, receives } = self.family.create_qp(&plan)?;
         Ok(QueuePair {
             send: SendQueue::new(sends, notes.clone()),
             receive: ReceiveQueue { ring: receives, notes: notes.clone() },
-            control: QpControl { family: self.family.clone(), driver, notes, transport },
+            control: QpControl {
+                family: self.family.clone(),
+                driver,
+                notes,
+                transport,
+                pkey: options.pkey,
+            },
         })
     }
 

@@ -159,6 +159,8 @@ pub struct PortInfo {
     pub lid: Option<Lid>,
     /// On InfiniBand, its subnet manager's LID.
     pub sm_lid: Option<Lid>,
+    /// On InfiniBand, the service level that reaches its subnet manager.
+    pub sm_service_level: Option<u8>,
     /// Its GIDs. Queue pairs offer the last unless they are given another.
     pub gids: Vec<Gid>,
 }

@@ -25,6 +25,7 @@ mod error;
 mod ethernet;
 mod failure;
 mod info;
+mod management;
 mod memory;
 mod queue_pair;
 mod queues;
@@ -48,6 +49,7 @@ pub use info::{
     AdapterInfo, Counter, Event, Features, Limits, LinkLayer, LocalAddress, PortInfo, PortState,
     Push,
 };
+pub use management::Management;
 pub use memory::{Access, Buf, Freed, LocalKey, Pool, Region, Remote, RemoteKey, Span};
 pub use queue_pair::{QpControl, QpOptions, QueuePair, Transport};
 pub use queues::{

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use crate::driver::{Family, QpDriver, QpNotes};
 use crate::{
-    Access, ConnectOptions, Connected, Endpoint, Error, Gid, Lid, Path, Psn, Qkey, QpState,
+    Access, ConnectOptions, Connected, Endpoint, Error, Gid, Lid, Path, Pkey, Psn, Qkey, QpState,
     QpStatus, Qpn, ReceiveQueue, Result, Retries, Route, SendQueue, SrqHandle, Transition,
 };
 
@@ -37,6 +37,9 @@ pub struct QpOptions {
     pub shared: Option<SrqHandle>,
     /// The key that datagrams must carry to be received. The default is 0x11111111.
     pub qkey: Qkey,
+    /// The InfiniBand partition that it is in, unless a connection's [route](Route::pkey) names
+    /// another. The default is the default partition.
+    pub pkey: Pkey,
     /// The first PSN to send. The default is random, so that an old packet is unlikely to fit.
     pub first_psn: Option<Psn>,
 }
@@ -51,6 +54,7 @@ impl Default for QpOptions {
             max_receive_parts: 1,
             shared: None,
             qkey: Qkey(0x1111_1111),
+            pkey: Pkey::DEFAULT,
             first_psn: None,
         }
     }
@@ -77,6 +81,7 @@ pub struct QpControl<F: Family> {
     pub(crate) driver: Arc<dyn QpDriver>,
     pub(crate) notes: Arc<QpNotes>,
     pub(crate) transport: Transport,
+    pub(crate) pkey: Pkey,
 }
 
 impl<F: Family> QpControl<F> {
@@ -120,7 +125,7 @@ impl<F: Family> QpControl<F> {
         )?;
         let reliable = self.transport == Transport::Reliable;
         let atomic = reliable && self.family.device().info().features.atomics;
-        let route = Route { traffic_class, priority, ..peer.address.into() };
+        let route = Route { traffic_class, priority, pkey: self.pkey, ..peer.address.into() };
         let to_receive = Transition::ReadyToReceive {
             path: Path { route, qp: peer.qp, mtu },
             psn: peer.psn,

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use hcakit_dma::DmaSpace;
 use hcakit_layouts::Layout;
-use hcakit_layouts::mlx5::{AllocPdIn, Opcode};
+use hcakit_layouts::mlx5::{AddressVector, AllocPdIn, Opcode};
 use hcakit_verbs::driver::{
     Device, EthernetDriver, EthernetPlan, Family, Handle, Kept, Memory, NewEthernet, NewQp, QpPlan,
     Registration, Service,
 };
 use hcakit_verbs::{
-    AdapterInfo, Address, Counter, CqHandle, Destination, Filter, LocalAddress, Mtu, PortInfo,
-    Qkey, QpOptions, Qpn, Result, Route, SrqHandle, Ticks, Transport,
+    AdapterInfo, Address, Counter, CqHandle, Destination, Filter, Lid, LinkLayer, LocalAddress,
+    Mtu, Pkey, PortInfo, Qkey, QpOptions, Qpn, Result, Route, SrqHandle, Ticks, Transport,
 };
+use hcakit_wire::management::Mad;
 
 use crate::firmware::Command;
 use crate::object::Object;
@@ -85,6 +86,25 @@ impl Device for Mlx5 {
         self.0.port.add_address(&self.0.firmware, address)
     }
 
+    fn process_mad(&self, request: &[u8; 256], sender: Lid) -> Result<[u8; 256]> {
+        let port = self.0.port.infiniband("management agents")?;
+        Ok(port.process_mad(&self.0.firmware, &Mad(*request), sender)?.0)
+    }
+
+    fn port_changes(&self) -> u64 {
+        self.0.firmware.port_events()
+    }
+
+    fn partitions(&self) -> Result<Vec<Pkey>> {
+        let table = self.0.port.pkeys(&self.0.firmware)?;
+        Ok(table.into_iter().filter(|pkey| pkey.partition() != 0).collect())
+    }
+
+    fn announce_connection_manager(&self, running: bool) -> Result<()> {
+        let port = self.0.port.infiniband("a capability mask")?;
+        port.announce_connection_manager(&self.0.firmware, running)
+    }
+
     fn counters(&self) -> Result<Vec<Counter>> {
         self.0.counters.read(&self.0.firmware)
     }
@@ -116,7 +136,14 @@ impl Device for Mlx5 {
     }
 
     fn destination(&self, route: &Route, qp: Qpn, qkey: Qkey) -> Result<Destination> {
-        let vector = self.0.port.address_vector(&self.0.firmware, route, qp)?.with_qkey(qkey.0);
+        let vector = match self.0.info.link_layer {
+            // Subnet management works before the port has addresses, and has no global route.
+            LinkLayer::InfiniBand if qp == Qpn::SMI => {
+                AddressVector::ZERO.with_rlid(route.peer.lid.0)
+            }
+            _ => self.0.port.address_vector(&self.0.firmware, route, qp)?,
+        };
+        let vector = vector.with_qkey(qkey.0);
         // SAFETY: it is a whole address vector, and says so, so that no byte is taken for data.
         Ok(unsafe { Destination::new(vector.with_extended(true).with_remote_qpn(qp.get()).0) })
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{CreateQpIn, Opcode, Qpc, ServiceType};
 use hcakit_verbs::driver::{Attachment, Kept, NewQp, QpPlan, ReceiveWindow, Record, SendWindow};
-use hcakit_verbs::{Error, QpOptions, Qpn, Result, Transport};
+use hcakit_verbs::{Error, Management, QpOptions, Qpn, Result, Transport};
 
 use crate::firmware::Command;
 use crate::object::Object;
@@ -100,8 +100,25 @@ impl Geometry {
     }
 }
 
+fn service_type(hca: &Hca, plan: &QpPlan<'_>) -> Result<ServiceType> {
+    Ok(match (plan.management, plan.transport) {
+        (Some(Management::Subnet), _) => {
+            hca.port.infiniband("subnet management")?.check_smi()?;
+            ServiceType::Qp0
+        }
+        (Some(Management::General), _) => ServiceType::Qp1,
+        (Some(Management::Sender), _) if !hca.caps.general.set_deth_sqpn() => {
+            return Err(Error::Unsupported("sending MADs in a second partition".into()));
+        }
+        (_, Transport::Reliable) => ServiceType::Rc,
+        (_, Transport::Unreliable) => ServiceType::Uc,
+        (_, Transport::Datagram) => ServiceType::Ud,
+    })
+}
+
 pub(crate) fn create(hca: &Arc<Hca>, plan: &QpPlan<'_>) -> Result<NewQp<SendRing, ReceiveRing>> {
     let QpPlan { domain, transport, send_cq, receive_cq, options, notes, .. } = *plan;
+    let service = service_type(hca, plan)?;
     let geometry = Geometry::new(hca, transport, options)?;
     let (sends, receives) = geometry.completions();
     let attachment = Attachment::new((send_cq.shared(), sends), (receive_cq.shared(), receives))?;
@@ -113,11 +130,6 @@ pub(crate) fn create(hca: &Arc<Hca>, plan: &QpPlan<'_>) -> Result<NewQp<SendRing
     let receive_window = geometry.receive_window(memory.record(RECEIVE_RECORD)?);
     let bell = Bell::new(hca)?;
 
-    let service = match transport {
-        Transport::Reliable => ServiceType::Rc,
-        Transport::Unreliable => ServiceType::Uc,
-        Transport::Datagram => ServiceType::Ud,
-    };
     let common = Qpc::ZERO
         .with_st(service as u8)
         .with_pm_state(MIGRATED)

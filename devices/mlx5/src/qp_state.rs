@@ -11,8 +11,8 @@ use hcakit_layouts::mlx5::{
 };
 use hcakit_verbs::driver::{QpDriver, QpNotes, QpPlan, ReceiveLedger, SendLedger};
 use hcakit_verbs::{
-    Access, Error, Gid, Lid, LinkLayer, MacAddr, Mtu, Psn, Qkey, QpState, QpStatus, Qpn, Result,
-    Retries, Transition, Transport,
+    Access, Error, Gid, Lid, LinkLayer, MacAddr, Management, Mtu, Pkey, Psn, Qkey, QpState,
+    QpStatus, Qpn, Result, Retries, Transition, Transport,
 };
 use hcakit_wire::{AckTimeout, RnrTimer};
 use parking_lot::Mutex;
@@ -28,6 +28,7 @@ mod optional {
     pub const READ: u32 = 1 << 1;
     pub const ATOMIC: u32 = 1 << 2;
     pub const WRITE: u32 = 1 << 3;
+    pub const PKEY_INDEX: u32 = 1 << 4;
     pub const QKEY: u32 = 1 << 5;
     pub const RNR_TIMER: u32 = 1 << 6;
 }
@@ -43,6 +44,8 @@ pub(crate) struct Qp {
     notes: Arc<QpNotes>,
     records: Iova,
     qkey: Qkey,
+    pkey: Pkey,
+    management: Option<Management>,
     /// The fields that every change of state repeats.
     common: Qpc,
     /// Firmware destroys no queue pair that is in a group. On Ethernet, the virtual port must
@@ -55,7 +58,13 @@ pub(crate) struct Qp {
 impl Qp {
     pub fn new(object: Object<Needs>, plan: &QpPlan<'_>, common: Qpc, records: Iova) -> Self {
         let mut common = common.with_log_ack_req_freq(LOG_ACK_FREQUENCY);
-        if plan.transport == Transport::Datagram {
+        if matches!(plan.management, Some(Management::Subnet | Management::General)) {
+            let port = Ads::ZERO.with_vhca_port_num(PORT);
+            common = common
+                .with_mtu(Mtu::B256.code())
+                .with_log_msg_max(8)
+                .with_primary_address_path(port);
+        } else if plan.transport == Transport::Datagram {
             common = common.with_mtu(Mtu::B4096.code()).with_log_msg_max(12);
         }
         Self {
@@ -64,6 +73,8 @@ impl Qp {
             notes: plan.notes.clone(),
             records,
             qkey: plan.options.qkey,
+            pkey: plan.options.pkey,
+            management: plan.management,
             common,
             groups: Mutex::default(),
             shares_receives: plan.options.shared.is_some(),
@@ -73,15 +84,19 @@ impl Qp {
 
     /// Takes a new queue pair as far as it goes without a peer.
     pub fn initialise(&self) -> Result<()> {
+        let hca = &self.object.hca;
+        let pkey_index = hca.port.pkey_index(&hca.firmware, self.pkey)?;
+        let path = Ads::ZERO.with_vhca_port_num(PORT).with_pkey_index(pkey_index);
         let context = self
             .common
-            .with_primary_address_path(Ads::ZERO.with_vhca_port_num(PORT))
-            .with_counter_set_id(self.object.hca.counters.set.unwrap_or(0))
+            .with_primary_address_path(path)
+            .with_counter_set_id(hca.counters.set.unwrap_or(0))
             .with_dbr_addr(self.records.0);
         if self.transport != Transport::Datagram {
             return self.change(Opcode::Rst2InitQp, context, 0);
         }
-        self.change(Opcode::Rst2InitQp, context.with_q_key(self.qkey.0), 0)?;
+        let source = if self.management == Some(Management::Sender) { Qpn::GSI.get() } else { 0 };
+        self.change(Opcode::Rst2InitQp, context.with_q_key(self.qkey.0).with_deth_sqpn(source), 0)?;
         self.change(Opcode::Init2RtrQp, self.common, 0)?;
         self.change(
             Opcode::Rtr2RtsQp,
@@ -145,7 +160,7 @@ impl QpDriver for Qp {
         let (mut context, reliable) = (self.common, self.transport == Transport::Reliable);
         match *transition {
             Transition::ReadyToReceive { path, psn, access, read_depth, rnr_delay } => {
-                let optional = self.allow(&mut context, access)?;
+                let optional = self.allow(&mut context, access)? | optional::PKEY_INDEX;
                 let way = hca.port.path(hca, &path, self.number(), self.transport)?;
                 context.set_primary_address_path(way);
                 context.set_mtu(path.mtu.code());

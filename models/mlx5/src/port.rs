@@ -310,16 +310,25 @@ impl Port {
 impl ConnectX5 {
     /// An entry of the partition table. An Ethernet port has only the default partition.
     pub(crate) fn pkey(&self, index: u16) -> Outcome<Pkey> {
-        let pkey = match self.config.link {
+        self.find_pkey(index)
+            .ok_or_else(|| Refusal::bad_parameter(format_args!("there is no P_Key {index}")))
+    }
+
+    fn find_pkey(&self, index: u16) -> Option<Pkey> {
+        match self.config.link {
             LinkType::Ethernet => (index == 0).then_some(Pkey::DEFAULT),
             LinkType::InfiniBand => self.infiniband.pkey(index),
-        };
-        pkey.ok_or_else(|| Refusal::bad_parameter(format_args!("there is no P_Key {index}")))
+        }
     }
 
     pub(crate) fn query_pkey(&self, command: &mut Command<'_>) -> Outcome {
-        let pkey = self.pkey(command.input::<QueryHcaVportPkeyIn>()?.pkey_index())?;
-        command.reply_at(QueryHcaVportPkeyIn::SIZE, PkeyEntry::ZERO.with_pkey(pkey.0).bytes())
+        let pkeys = match command.input::<QueryHcaVportPkeyIn>()?.pkey_index() {
+            u16::MAX => (0..).map_while(|index| self.find_pkey(index)).collect(),
+            index => vec![self.pkey(index)?],
+        };
+        let entries: Vec<u8> =
+            pkeys.iter().flat_map(|pkey| PkeyEntry::ZERO.with_pkey(pkey.0).0).collect();
+        command.reply_at(QueryHcaVportPkeyIn::SIZE, &entries)
     }
 }
 

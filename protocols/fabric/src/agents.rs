@@ -8,8 +8,8 @@ use hcakit_verbs::{
     Adapter, CompletionQueue, Counter, Error, Gid, LinkLayer, Mtu, Result, Route, Wake,
 };
 
-use crate::NetworkOptions;
 use crate::ethernet::EthernetAgent;
+use crate::{MadPort, NetworkOptions};
 
 /// Enough for every agent's queues.
 const COMPLETIONS: u32 = 8191;
@@ -28,6 +28,7 @@ pub(crate) enum Link<F: Family> {
 /// handle must take that out again when it is dropped.
 pub(crate) struct Agents<F: Family> {
     pub link: Link<F>,
+    pub mads: MadPort<F>,
     cq: CompletionQueue<F>,
 }
 
@@ -41,15 +42,17 @@ impl<F: Family> Agents<F> {
             }
             LinkLayer::InfiniBand => Link::InfiniBand,
         };
-        Ok(Self { link, cq })
+        let mads = MadPort::new(&domain, cq.handle())?;
+        Ok(Self { link, mads, cq })
     }
 
     /// Does what is due, and gives the time at which more will be.
     pub fn run(&mut self, now: Duration) -> Duration {
-        let Self { link, cq } = self;
+        let Self { link, mads, cq } = self;
         // Arming comes first, so whatever the poll misses interrupts.
         let armed = cq.arm(Wake::Any).is_ok();
         let taken = cq.poll_each(BUDGET, |completion| match link {
+            _ if mads.owns(&completion) => _ = mads.complete(completion),
             Link::Ethernet(agent) => agent.complete(now, completion),
             Link::InfiniBand => {}
         });
@@ -76,10 +79,11 @@ impl<F: Family> Agents<F> {
     }
 
     pub fn counters(&self) -> Vec<Counter> {
-        match &self.link {
+        let link = match &self.link {
             Link::Ethernet(agent) => agent.counters(),
             Link::InfiniBand => Vec::new(),
-        }
+        };
+        [link, self.mads.counters()].concat()
     }
 }
 

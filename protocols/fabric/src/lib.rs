@@ -10,9 +10,13 @@ mod agents;
 
 mod ethernet;
 
+mod mad;
+
 mod network;
 
 mod options;
+
+pub use mad::{MadAddress, MadPort};
 
 pub use network::Network;
 

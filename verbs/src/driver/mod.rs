@@ -33,8 +33,8 @@ pub use crate::ethernet::{EthernetDriver, EthernetPlan, FRAME_MARK, NewEthernet}
 pub use crate::memory::{Held, Sge};
 use crate::{
     Access, AdapterInfo, Address, Cause, Counter, CqHandle, Destination, Filter, Gid, Lid,
-    LocalAddress, LocalKey, Mtu, Path, PortInfo, Psn, Qkey, QpOptions, QpStatus, Qpn, RemoteKey,
-    Result, Route, SrqHandle, Ticks, Transition, Transport,
+    LocalAddress, LocalKey, Management, Mtu, Path, Pkey, PortInfo, Psn, Qkey, QpOptions, QpStatus,
+    Qpn, RemoteKey, Result, Route, SrqHandle, Ticks, Transition, Transport,
 };
 
 /// Something that is only kept alive.
@@ -102,6 +102,18 @@ pub trait Device: Debug + Send + Sync {
 
     /// Gives an Ethernet port another address.
     fn add_address(&self, address: LocalAddress) -> Result<()>;
+
+    /// See [`Adapter::process_mad`](crate::Adapter::process_mad).
+    fn process_mad(&self, request: &[u8; 256], sender: Lid) -> Result<[u8; 256]>;
+
+    /// See [`Adapter::port_changes`](crate::Adapter::port_changes).
+    fn port_changes(&self) -> u64;
+
+    /// The keys of the partitions that its port is in.
+    fn partitions(&self) -> Result<Vec<Pkey>>;
+
+    /// Sets or clears the connection manager's bit in an InfiniBand port's capability mask.
+    fn announce_connection_manager(&self, running: bool) -> Result<()>;
 
     /// Its transport counters.
     fn counters(&self) -> Result<Vec<Counter>>;
@@ -237,6 +249,8 @@ pub struct QpPlan<'a> {
     pub domain: &'a Handle,
     /// The transport.
     pub transport: Transport,
+    /// The role of a datagram queue pair that carries MADs.
+    pub management: Option<Management>,
     /// Where sends complete.
     pub send_cq: &'a CqHandle,
     /// Where receives complete.

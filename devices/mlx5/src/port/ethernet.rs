@@ -182,6 +182,7 @@ impl Ethernet {
             mac: Some(self.mac),
             lid: None,
             sm_lid: None,
+            sm_service_level: None,
             gids: self.table.lock().iter().map(|own| own.ip.into()).collect(),
         })
     }

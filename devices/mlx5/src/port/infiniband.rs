@@ -5,16 +5,16 @@
 
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::infiniband::{
-    HcaVportContext, MadIfcIn, MadIfcOut, QueryHcaVportContextIn, QueryHcaVportContextOut,
-    QueryHcaVportGidIn, QueryHcaVportGidOut,
+    HcaVportContext, QueryHcaVportContextIn, QueryHcaVportContextOut, QueryHcaVportGidIn,
+    QueryHcaVportGidOut,
 };
 use hcakit_layouts::mlx5::{AddressVector, Opcode, PmtuReg, PtysReg, Register};
-use hcakit_verbs::{Address, Error, Gid, Guid, Lid, Mtu, PortInfo, PortState, Result, Route};
+use hcakit_verbs::{Address, Error, Gid, Guid, Lid, Mtu, Pkey, PortInfo, PortState, Result, Route};
 use hcakit_wire::management::attribute::{capability, node_info, port_info};
-use hcakit_wire::management::{Class, Mad, Method};
 use parking_lot::Mutex;
 
 use super::PORT;
+use super::management::get;
 use crate::capabilities::Capabilities;
 use crate::firmware::{Command, Firmware};
 
@@ -25,7 +25,12 @@ const FDR: u32 = 4;
 
 #[derive(Debug)]
 pub(crate) struct Infiniband {
-    has_vport: bool,
+    pub(super) has_vport: bool,
+    /// Whether the function may have QP0.
+    pub(super) has_smi: bool,
+    pub(super) pkey_entries: usize,
+    /// The partition table, and the count of port events when it was read.
+    pub(super) pkeys: Mutex<Option<(u64, Vec<Pkey>)>>,
     /// What `PortInfo` leaves out.
     guid: Guid,
     /// An active port's status, and the count of port events when it was read. It spares each
@@ -38,6 +43,7 @@ struct Status {
     state: PortState,
     lid: Lid,
     sm_lid: Lid,
+    sm_service_level: u8,
     gid: Gid,
     mtu: Mtu,
     speed_mbps: Option<u32>,
@@ -49,13 +55,16 @@ impl Infiniband {
     /// Also gives the node's GUID.
     pub fn new(firmware: &Firmware, caps: &Capabilities) -> Result<(Self, Guid)> {
         let has_vport = caps.general.ib_virt();
-        let (port, node) = if has_vport {
-            query_vport(firmware).map(|vport| (vport.port_guid(), vport.node_guid()))?
+        let (port, node, has_smi) = if has_vport {
+            query_vport(firmware)
+                .map(|vport| (vport.port_guid(), vport.node_guid(), vport.has_smi()))?
         } else {
             let info = get(firmware, node_info::ID, 0)?;
-            (node_info::PORT_GUID.get(info.data()), node_info::NODE_GUID.get(info.data()))
+            (node_info::PORT_GUID.get(info.data()), node_info::NODE_GUID.get(info.data()), true)
         };
-        Ok((Self { has_vport, guid: Guid(port), known: Mutex::default() }, Guid(node)))
+        let pkey_entries = 128 << caps.general.pkey_table_size().min(5);
+        let (pkeys, known) = Default::default();
+        Ok((Self { has_vport, has_smi, pkey_entries, pkeys, guid: Guid(port), known }, Guid(node)))
     }
 
     fn read(&self, firmware: &Firmware) -> Result<Status> {
@@ -74,7 +83,8 @@ impl Infiniband {
     }
 
     pub fn query(&self, firmware: &Firmware) -> Result<PortInfo> {
-        let Status { state, lid, sm_lid, gid, mtu, speed_mbps, .. } = self.read(firmware)?;
+        let Status { state, lid, sm_lid, sm_service_level, gid, mtu, speed_mbps, .. } =
+            self.read(firmware)?;
         let assigned = |lid: Lid| Some(lid).filter(|lid| is_unicast(*lid));
         Ok(PortInfo {
             state,
@@ -84,6 +94,7 @@ impl Infiniband {
             mac: None,
             lid: assigned(lid),
             sm_lid: assigned(sm_lid),
+            sm_service_level: assigned(sm_lid).map(|_| sm_service_level),
             gids: vec![gid],
         })
     }
@@ -146,7 +157,7 @@ fn rate(speed: u64, width: u64, widths: [u32; 5]) -> Option<u32> {
     Some(LANE_RATES.get(speed)? * widths.get(width)?)
 }
 
-fn query_vport(firmware: &Firmware) -> Result<HcaVportContext> {
+pub(super) fn query_vport(firmware: &Firmware) -> Result<HcaVportContext> {
     let answer: QueryHcaVportContextOut =
         firmware.ask(Opcode::QueryHcaVportContext, QueryHcaVportContextIn::ZERO)?;
     Ok(answer.hca_vport_context())
@@ -165,25 +176,12 @@ fn by_vport(firmware: &Firmware) -> Result<Status> {
         state: state(vport.vport_state().into()),
         lid: Lid(vport.lid()),
         sm_lid: Lid(vport.sm_lid()),
+        sm_service_level: vport.sm_sl(),
         gid: Gid(gid.try_into().unwrap_or_default()),
         mtu: Mtu::from_bytes(mtu.oper_mtu().into()).unwrap_or(Mtu::B256),
         speed_mbps: rate(speed, width, [1, 2, 4, 8, 12]),
         needs_global_route: vport.grh_required(),
     })
-}
-
-/// Asks the port's management agent for an attribute.
-fn get(firmware: &Firmware, attribute: u16, modifier: u32) -> Result<Mad> {
-    const IGNORE_KEYS: u16 = 0b11;
-    let request = Mad::new(Class::SUBNET, Method::GET, attribute, modifier);
-    let input = MadIfcIn::ZERO.with_op_mod(IGNORE_KEYS).with_port(PORT).with_mad(request.0);
-    let answer = Mad(firmware.ask::<MadIfcOut>(Opcode::MadIfc, input)?.response_mad_packet());
-    match answer.get(Mad::STATUS) {
-        0 => Ok(answer),
-        status => Err(Error::Unsupported(format!(
-            "management attribute {attribute:#x} (status {status:#x}); update its firmware"
-        ))),
-    }
 }
 
 fn by_mad(firmware: &Firmware, guid: Guid) -> Result<Status> {
@@ -199,6 +197,7 @@ fn by_mad(firmware: &Firmware, guid: Guid) -> Result<Status> {
         state: state(PORT_STATE.get(info)),
         lid: Lid(LID.get(info) as u16),
         sm_lid: Lid(MASTER_SM_LID.get(info) as u16),
+        sm_service_level: MASTER_SM_SL.get(info) as u8,
         gid: Gid::new(GID_PREFIX.get(info), guid),
         mtu: Mtu::from_code(NEIGHBOR_MTU.get(info) as u8).unwrap_or(Mtu::B256),
         speed_mbps: rate(speed, LINK_WIDTH_ACTIVE.get(info), [1, 4, 8, 12, 2]),

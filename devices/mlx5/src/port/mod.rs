@@ -2,11 +2,14 @@
 
 mod ethernet;
 mod infiniband;
+mod management;
+
+use std::cmp::Reverse;
 
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{AddressVector, Ads, PaosReg, Register};
 use hcakit_verbs::{
-    Address, Error, Guid, LinkLayer, LocalAddress, Mtu, Path, PortInfo, Qpn, Result, Route,
+    Address, Error, Guid, LinkLayer, LocalAddress, Mtu, Path, Pkey, PortInfo, Qpn, Result, Route,
     Transport,
 };
 
@@ -72,6 +75,39 @@ impl Port {
         }
     }
 
+    pub fn infiniband(&self, wanted: &str) -> Result<&Infiniband> {
+        match self {
+            Self::Ethernet(_) => Err(Error::Unsupported(format!("{wanted} on an Ethernet port"))),
+            Self::InfiniBand(port) => Ok(port),
+        }
+    }
+
+    /// The partition table, in which unused entries name no partition.
+    pub fn pkeys(&self, firmware: &Firmware) -> Result<Vec<Pkey>> {
+        match self {
+            Self::Ethernet(_) => Ok(vec![Pkey::DEFAULT]),
+            Self::InfiniBand(port) => port.pkeys(firmware),
+        }
+    }
+
+    /// Where the table has a partition, as a full member if it has both kinds.
+    pub fn pkey_index(&self, firmware: &Firmware, wanted: Pkey) -> Result<u16> {
+        let found = (0..)
+            .zip(self.pkeys(firmware)?)
+            .filter(|(_, own)| own.partition() == wanted.partition() && own.partition() != 0)
+            .min_by_key(|(_, own)| Reverse(own.0));
+        match found {
+            Some((index, _)) => Ok(index),
+            // A table that no manager has filled yet will have it first.
+            None if wanted == Pkey::DEFAULT => Ok(0),
+            None => Err(Error::Invalid(format!(
+                "the port is not in the partition {:#06x}; add it in the subnet manager's \
+                 configuration",
+                wanted.0,
+            ))),
+        }
+    }
+
     /// A datagram's way to `route`'s peer. `flow` spreads traffic over a network's equal paths.
     pub fn address_vector(
         &self,
@@ -89,7 +125,8 @@ impl Port {
     /// A connection's way to its peer.
     pub fn path(&self, hca: &Hca, path: &Path, own: Qpn, transport: Transport) -> Result<Ads> {
         let Route { peer, traffic_class, priority, .. } = path.route;
-        let ads = Ads::ZERO.with_vhca_port_num(PORT);
+        let pkey_index = self.pkey_index(&hca.firmware, path.route.pkey)?;
+        let ads = Ads::ZERO.with_vhca_port_num(PORT).with_pkey_index(pkey_index);
         // Forced loopback needs no link. It is used with one too, or the two ends would choose
         // differently if the link came up between them.
         let loops_back = match self {

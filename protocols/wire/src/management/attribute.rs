@@ -173,6 +173,8 @@ pub mod capability {
     pub const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
     /// The extended speed fields count.
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
+    /// A connection manager runs here.
+    pub const CONNECTION_MANAGER: u32 = 1 << 16;
     /// It sends a trap when this mask changes.
     pub const MASK_NOTICE: u32 = 1 << 22;
     /// It tells its clients when the manager asks them to register again.
@@ -182,5 +184,5 @@ pub mod capability {
     /// The bits that the host sets, for the services that it runs: a subnet manager or a disabled
     /// one, connection management, SNMP, device management, vendor classes and boot management.
     pub const HOST_SERVICES: u32 =
-        IS_SM | 1 << 10 | 1 << 16 | 1 << 17 | 1 << 19 | 1 << 20 | 1 << 23;
+        IS_SM | 1 << 10 | CONNECTION_MANAGER | 1 << 17 | 1 << 19 | 1 << 20 | 1 << 23;
 }

@@ -139,11 +139,16 @@ impl Pkey {
     /// Full membership of the default partition.
     pub const DEFAULT: Self = Self(0xffff);
 
+    /// The partition's number, without the kind of membership. No partition has 0.
+    pub const fn partition(self) -> u16 {
+        self.0 & 0x7fff
+    }
+
     /// Whether the holders may talk: the same valid partition, and at least one full member.
     #[inline]
     pub const fn admits(self, other: Self) -> bool {
-        let partition = self.0 & 0x7fff;
-        partition != 0 && partition == other.0 & 0x7fff && (self.0 | other.0) & 0x8000 != 0
+        let partition = self.partition();
+        partition != 0 && partition == other.partition() && (self.0 | other.0) & 0x8000 != 0
     }
 }
 
