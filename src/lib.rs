@@ -8,6 +8,7 @@
 //! ```
 
 mod any;
+pub mod cm;
 #[cfg(feature = "emu")]
 pub mod emu;
 mod host;

@@ -46,6 +46,18 @@ pub enum Error {
         /// What to do about it.
         cure: &'static str,
     },
+    /// A peer refused a connection, or a question about a service.
+    #[error("{peer} rejected the request with reason {reason}: {advice}")]
+    Rejected {
+        /// The peer.
+        peer: Box<str>,
+        /// The InfiniBand CM's code for the cause.
+        reason: u16,
+        /// What that means, and what to do about it.
+        advice: &'static str,
+        /// What the peer's application added, padded with zeros.
+        private_data: Box<[u8]>,
+    },
     /// The adapter has stopped for good.
     #[error("the adapter has failed: {0}; drop its objects and open it again")]
     Failed(String),

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 
 use crate::driver::{Family, QpDriver, QpNotes};
 use crate::{
-    Access, ConnectOptions, Connected, Endpoint, Error, Gid, Lid, Path, Pkey, Psn, Qkey, QpState,
-    QpStatus, Qpn, ReceiveQueue, Result, Retries, Route, SendQueue, SrqHandle, Transition,
+    Access, Adapter, ConnectOptions, Connected, Endpoint, Error, Gid, Lid, Path, Pkey, Psn, Qkey,
+    QpState, QpStatus, Qpn, ReceiveQueue, Result, Retries, Route, SendQueue, SrqHandle, Transition,
 };
 
 /// The transports of a queue pair.
@@ -123,13 +123,11 @@ impl<F: Family> QpControl<F> {
             256,
             own.mtu.min(peer.mtu).bytes().into(),
         )?;
-        let reliable = self.transport == Transport::Reliable;
-        let atomic = reliable && self.family.device().info().features.atomics;
         let route = Route { traffic_class, priority, pkey: self.pkey, ..peer.address.into() };
         let to_receive = Transition::ReadyToReceive {
             path: Path { route, qp: peer.qp, mtu },
             psn: peer.psn,
-            access: options.access.unwrap_or(Access { read: reliable, write: true, atomic }),
+            access: self.access(options),
             read_depth: own.read_depth,
             rnr_delay,
         };
@@ -139,6 +137,18 @@ impl<F: Family> QpControl<F> {
         self.check(&to_send)?;
         self.modify(&to_receive)?;
         self.modify(&to_send)
+    }
+
+    /// What a peer may do under these options.
+    pub fn access(&self, options: &ConnectOptions) -> Access {
+        let reliable = self.transport == Transport::Reliable;
+        let atomic = reliable && self.family.device().info().features.atomics;
+        options.access.unwrap_or(Access { read: reliable, write: true, atomic })
+    }
+
+    /// Whether it was made on `adapter`.
+    pub fn belongs_to(&self, adapter: &Adapter<F>) -> bool {
+        std::ptr::addr_eq(self.family.device(), adapter.family.device())
     }
 
     /// Changes its state one step at a time, for a connection manager.
@@ -183,7 +193,8 @@ impl<F: Family> QpControl<F> {
         }
     }
 
-    fn check(&self, transition: &Transition) -> Result<()> {
+    /// Checks the numbers of a change, and does not make it.
+    pub fn check(&self, transition: &Transition) -> Result<()> {
         let deepest = self.family.device().info().limits.read_depth.into();
         match *transition {
             Transition::ReadyToReceive { read_depth, .. } => {

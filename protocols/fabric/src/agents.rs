@@ -7,7 +7,9 @@ use hcakit_verbs::driver::Family;
 use hcakit_verbs::{
     Adapter, CompletionQueue, Counter, Error, Gid, LinkLayer, Mtu, Result, Route, Wake,
 };
+use hcakit_wire::management::Mad;
 
+use crate::cm::Cm;
 use crate::ethernet::EthernetAgent;
 use crate::{MadPort, NetworkOptions};
 
@@ -29,6 +31,7 @@ pub(crate) enum Link<F: Family> {
 pub(crate) struct Agents<F: Family> {
     pub link: Link<F>,
     pub mads: MadPort<F>,
+    pub cm: Cm<F>,
     cq: CompletionQueue<F>,
 }
 
@@ -43,27 +46,43 @@ impl<F: Family> Agents<F> {
             LinkLayer::InfiniBand => Link::InfiniBand,
         };
         let mads = MadPort::new(&domain, cq.handle())?;
-        Ok(Self { link, mads, cq })
+        Ok(Self { link, mads, cm: Cm::new(adapter, options)?, cq })
     }
 
     /// Does what is due, and gives the time at which more will be.
     pub fn run(&mut self, now: Duration) -> Duration {
-        let Self { link, mads, cq } = self;
+        let Self { link, mads, cm, cq } = self;
         // Arming comes first, so whatever the poll misses interrupts.
         let armed = cq.arm(Wake::Any).is_ok();
         let taken = cq.poll_each(BUDGET, |completion| match link {
-            _ if mads.owns(&completion) => _ = mads.complete(completion),
+            _ if mads.owns(&completion) => match mads.complete(completion) {
+                Some((from, mad)) if Mad(mad).class() == hcakit_wire::cm::CLASS => {
+                    cm.receive(now, link, from.route, Mad(mad))
+                }
+                _ => {}
+            },
             Link::Ethernet(agent) => agent.complete(now, completion),
             Link::InfiniBand => {}
         });
-        let due = match link {
+        let due = cm.run(now, link);
+        let due = due.min(match link {
             Link::Ethernet(agent) => agent.run(now),
             Link::InfiniBand => Duration::MAX,
-        };
+        });
+        self.send_for_cm();
         match (taken, armed) {
             (BUDGET, _) => now,
             (_, false) => due.min(now + Duration::from_millis(10)),
             _ => due,
+        }
+    }
+
+    /// A route that has become unusable is as a lost packet, which the CM repeats and reports.
+    pub fn send_for_cm(&mut self) {
+        for (route, mad) in self.cm.outgoing() {
+            if let Err(error) = self.mads.send(&route.into(), &mad.0) {
+                tracing::debug!("a CM message to {} was not sent: {error}", route.peer);
+            }
         }
     }
 
@@ -83,7 +102,7 @@ impl<F: Family> Agents<F> {
             Link::Ethernet(agent) => agent.counters(),
             Link::InfiniBand => Vec::new(),
         };
-        [link, self.mads.counters()].concat()
+        [link, self.mads.counters(), self.cm.counters().collect()].concat()
     }
 }
 

@@ -8,6 +8,8 @@
 
 mod agents;
 
+pub mod cm;
+
 mod ethernet;
 
 mod mad;

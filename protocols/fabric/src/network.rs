@@ -145,6 +145,11 @@ impl<F: Family> Network<F> {
         outcome
     }
 
+    /// [`with`](Self::with), for a call that starts nothing.
+    pub(crate) fn peek<T>(&self, look: impl FnOnce(&mut Agents<F>) -> T) -> T {
+        look(&mut self.shared.agents.lock())
+    }
+
     /// Calls `look` after each run of the agents until it is ready, or gives `None` at `timeout`.
     /// Only the first call may start something that needs a timer.
     pub(crate) fn wait<T>(
