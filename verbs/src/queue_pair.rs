@@ -148,7 +148,7 @@ impl<F: Family> QpControl<F> {
 
     /// Whether it was made on `adapter`.
     pub fn belongs_to(&self, adapter: &Adapter<F>) -> bool {
-        std::ptr::addr_eq(self.family.device(), adapter.family.device())
+        Arc::ptr_eq(self.family.device().space(), adapter.family.device().space())
     }
 
     /// Changes its state one step at a time, for a connection manager.
