@@ -63,3 +63,5 @@ pub type ReceiveQueue = verbs::ReceiveQueue<AnyFamily>;
 pub type SharedQueue = verbs::SharedQueue<AnyFamily>;
 /// An adapter's place in its network, from [`Networked::network`].
 pub type Network = fabric::Network<AnyFamily>;
+/// The port's place in an IP multicast group, from [`Network::subscribe`].
+pub type Subscription = fabric::Subscription<AnyFamily>;

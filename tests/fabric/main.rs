@@ -6,4 +6,6 @@ mod verbs_rig;
 
 mod rig;
 
+mod ethernet;
+
 mod lifetimes;

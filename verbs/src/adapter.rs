@@ -78,7 +78,8 @@ impl<F: Family> Adapter<F> {
     }
 
     /// Gives an Ethernet port an IP address, which queue pairs then offer in place of its
-    /// link-local one. Nothing answers ARP for it, so other hosts need a static neighbour entry.
+    /// link-local one. This only fills the adapter's table: to have the port answer ARP for it too,
+    /// give it to the adapter's network instead.
     pub fn add_address(&self, address: impl Into<LocalAddress>) -> Result<()> {
         self.family.device().add_address(address.into())
     }

@@ -20,6 +20,8 @@ mod options;
 
 pub use mad::{MadAddress, MadPort};
 
+pub use ethernet::Subscription;
+
 pub use network::Network;
 
 pub use options::{HostAddress, NetworkOptions, Traffic};

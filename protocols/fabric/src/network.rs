@@ -29,6 +29,7 @@ struct Shared<F: Family> {
     /// Raised when a call has given the agents something to do.
     wake: Arc<Signal>,
     has_thread: AtomicBool,
+    process: u32,
     chores: Mutex<Option<Arc<dyn Fn() + Send + Sync>>>,
 }
 
@@ -48,7 +49,8 @@ impl<F: Family> Network<F> {
     ) -> Result<Self> {
         let agents = Mutex::new(Agents::new(adapter, options)?);
         let (ran, has_thread, chores) = Default::default();
-        let shared = Arc::new(Shared { agents, ran, wake, has_thread, chores });
+        let shared =
+            Arc::new(Shared { agents, ran, wake, has_thread, process: std::process::id(), chores });
         Ok(Self { shared, adapter: adapter.clone() })
     }
 
@@ -135,6 +137,11 @@ impl<F: Family> Network<F> {
     /// The adapter's time, which is virtual under a test's clock.
     pub fn now(&self) -> Duration {
         self.adapter.function().now()
+    }
+
+    /// False in a forked child, where the lock may be held for good and a `Drop` must do nothing.
+    pub(crate) fn is_ours(&self) -> bool {
+        self.shared.process == std::process::id()
     }
 
     /// Calls `act` on the agents with the time, and has the service look at their timers after it.

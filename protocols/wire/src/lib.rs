@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod cm;
+pub mod control;
 mod crc;
 mod headers;
 pub mod management;

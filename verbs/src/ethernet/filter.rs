@@ -3,14 +3,21 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+use hcakit_wire::control::{PROTOCOL_ICMP, PROTOCOL_ICMPV6, PROTOCOL_IGMP};
 use hcakit_wire::net::{PROTOCOL_UDP, ROCE_PORT, ether_type};
 
 use crate::{Error, MacAddr, Result};
 
-/// The transports whose ports a [`Filter`] can name, with their IP protocol numbers.
+/// The IP protocols that a [`Filter`] can name, with their numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum Protocol {
+    /// ICMP, on IPv4.
+    Icmp = PROTOCOL_ICMP,
+    /// IGMP.
+    Igmp = PROTOCOL_IGMP,
+    /// ICMPv6, which includes neighbour discovery and MLD.
+    Icmpv6 = PROTOCOL_ICMPV6,
     /// TCP.
     Tcp = 6,
     /// UDP.
@@ -33,7 +40,7 @@ pub struct Filter {
     pub source_ip: Option<IpAddr>,
     /// The IP destination.
     pub destination_ip: Option<IpAddr>,
-    /// The transport.
+    /// The IP protocol.
     pub protocol: Option<Protocol>,
     /// The transport's source port.
     pub source_port: Option<u16>,
@@ -70,7 +77,8 @@ impl Filter {
         }
     }
 
-    /// Everything that is sent to a multicast group. It sends no IGMP or MLD report.
+    /// Everything that is sent to a multicast group. Switches pass it on once the port has
+    /// subscribed to it.
     pub fn multicast(group: IpAddr) -> Self {
         Self { destination_ip: Some(group), ..Self::default() }
     }
@@ -121,10 +129,12 @@ impl Filter {
             return never("the EtherType is the one after the tag; name the VLAN instead");
         }
         if self.protocol.is_some() && !is_ip {
-            return never("TCP and UDP need the EtherType of IPv4 or IPv6, or none");
+            return never("an IP protocol needs the EtherType of IPv4 or IPv6, or none");
         }
         match (self.protocol, self.source_port.or(self.destination_port)) {
-            (None, Some(_)) => never("a port needs a protocol; choose TCP or UDP"),
+            (None | Some(Protocol::Icmp | Protocol::Igmp | Protocol::Icmpv6), Some(_)) => {
+                never("a port needs a protocol; choose TCP or UDP")
+            }
             (Some(Protocol::Udp), _) if self.destination_port == Some(ROCE_PORT) => {
                 never("that port is RoCE's, whose packets go to queue pairs")
             }

@@ -151,6 +151,7 @@ impl Port {
                     .with_udp_sport(vector.udp_sport())
                     .with_tclass(traffic_class)
                     .with_dscp(traffic_class >> 2)
+                    .with_ecn(vector.tclass() & 0b11)
                     .with_eth_prio(priority)
             }
             Self::InfiniBand(_) => ads
