@@ -53,7 +53,7 @@ impl<F: Family> Agents<F> {
     pub fn run(&mut self, now: Duration) -> Duration {
         let Self { link, mads, cm, cq } = self;
         // Arming comes first, so whatever the poll misses interrupts.
-        let armed = cq.arm(Wake::Any).is_ok();
+        let armed = cq.keep_armed(Wake::Any).is_ok();
         let taken = cq.poll_each(BUDGET, |completion| match link {
             _ if mads.owns(&completion) => match mads.complete(completion) {
                 Some((from, mad)) if Mad(mad).class() == hcakit_wire::cm::CLASS => {

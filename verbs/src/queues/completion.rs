@@ -152,6 +152,15 @@ impl<F: Family> CompletionQueue<F> {
         Ok(())
     }
 
+    /// [`arm`](Self::arm), unless it has not woken since the last call. It is for a queue that is
+    /// armed in no other way, and always with the same `wake`.
+    pub fn keep_armed(&mut self, wake: Wake) -> Result<()> {
+        match self.handle.shared.signal.get() {
+            Some(signal) if !signal.wait(Some(Duration::ZERO))? => Ok(()),
+            _ => self.arm(wake),
+        }
+    }
+
     /// What an event loop watches after [`arm`](Self::arm). A wake-up may find nothing to poll.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         Ok(self.signal()?.as_fd())
