@@ -144,6 +144,7 @@ impl Head {
         match self.protocol {
             Protocol::Udp => packet.udp(from, to).write(&mut frame, payload).unwrap(),
             Protocol::Tcp => packet.tcp(from, to, 1, 1024).write(&mut frame, payload).unwrap(),
+            other => panic!("{other:?} has no ports"),
         }
         frame
     }
