@@ -12,6 +12,7 @@ pub mod management;
 pub mod net;
 mod packet;
 mod path;
+pub mod sdp;
 mod types;
 
 pub use headers::{

@@ -4,8 +4,7 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
@@ -15,9 +14,8 @@ use hcakit::{
 };
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution, PcapWriter};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::device::{Device, Selection, TIME_TO_LINK};
+use crate::device::{Device, Selection, TIME_TO_LINK, ip};
 use crate::output::{Output, WrongCall, wrong_call};
 
 const RING: u32 = 2048;
@@ -50,9 +48,6 @@ struct Wanted {
     /// The destination MAC address
     #[arg(long, value_name = "MAC")]
     dst_mac: Option<MacAddr>,
-    /// The VLAN id
-    #[arg(long, value_name = "ID")]
-    vlan: Option<u16>,
     /// ipv4, ipv6, arp, or a number such as 0x88f7
     #[arg(long, value_name = "TYPE", value_parser = ether_type, alias = "ethertype")]
     ether_type: Option<u16>,
@@ -76,10 +71,6 @@ struct Wanted {
     dst_port: Option<u16>,
 }
 
-fn ip(text: &str) -> Result<IpAddr, &'static str> {
-    text.trim().trim_matches(['[', ']']).parse().or(Err("give one address, such as 239.1.1.1"))
-}
-
 fn ether_type(text: &str) -> Result<u16, &'static str> {
     match text.trim().to_ascii_lowercase().as_str() {
         "ip" | "ip4" | "ipv4" => Some(0x0800),
@@ -92,11 +83,11 @@ fn ether_type(text: &str) -> Result<u16, &'static str> {
 }
 
 impl Arguments {
-    fn filter(&self) -> hcakit::Result<Filter> {
+    fn filter(&self, vlan: Option<u16>) -> hcakit::Result<Filter> {
         let wanted = &self.wanted;
         let filter = Filter {
             destination_mac: wanted.dst_mac,
-            vlan: wanted.vlan,
+            vlan,
             ether_type: wanted.ether_type,
             source_ip: wanted.src,
             destination_ip: wanted.dst,
@@ -152,7 +143,7 @@ impl Recording {
 }
 
 pub fn run(arguments: &Arguments, selection: &Selection, output: &Output) -> Result<()> {
-    let filter = arguments.filter().map_err(|error| WrongCall(error.to_string()))?;
+    let filter = arguments.filter(selection.vlan).map_err(|error| WrongCall(error.to_string()))?;
     if arguments.write == Path::new("-") {
         wrong_call!("standard output carries the report; give -w a file or a named pipe");
     }
@@ -177,10 +168,7 @@ fn capture(device: &Device, filter: &Filter, arguments: &Arguments, output: &Out
     let (mut clock, mut clock_read) = (adapter.clock()?, Instant::now());
     let mut recording = Recording::create(path, arguments.force)
         .with_context(|| format!("cannot create {path:?}"))?;
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
+    let stop = crate::stop_on_signals()?;
     let flow = adapter.steer(filter, &[&pair.control])?;
     output.announce(format_args!("capturing {filter} on {}; Ctrl-C stops", device.title()));
 

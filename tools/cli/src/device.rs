@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::{Args, ValueEnum};
+use clap::{Args, ValueEnum, value_parser};
 use hcakit::emu::{self, Card, LinkOptions};
 use hcakit::hal::Sysfs;
-use hcakit::{Adapter, DeviceSpec, OpenOptions, PageSize, Placement, PortInfo};
+use hcakit::{
+    Adapter, DeviceSpec, HostAddress, OpenOptions, PageSize, Placement, PortInfo, Traffic,
+};
 
 use crate::list;
 use crate::output::{Output, wrong_call};
@@ -23,9 +25,26 @@ pub struct Selection {
     /// A PCI address, an interface name, or emu:mlx5[,key=value...] for an emulated adapter
     #[arg(short, long, global = true, alias = "ib-dev")]
     device: Option<DeviceSpec>,
-    /// Give an Ethernet port this address; may be repeated
+    /// Give the port this address [default prefix: 24 or 64]; may be repeated
     #[arg(long, global = true, value_name = "IP[/PREFIX]", value_parser = address)]
-    addr: Vec<IpAddr>,
+    addr: Vec<HostAddress>,
+    /// The router for peers outside those prefixes; one for each IP version
+    #[arg(long, global = true, value_name = "IP", value_parser = ip)]
+    gateway: Vec<IpAddr>,
+    /// The VLAN that those addresses are on, and the only one that is captured
+    #[arg(long, global = true, value_name = "ID")]
+    pub vlan: Option<u16>,
+    /// The DSCP of connections, from 0 to 63
+    #[arg(long, global = true, value_name = "N", default_value_t = 0)]
+    #[arg(value_parser = value_parser!(u8).range(..=63))]
+    dscp: u8,
+    /// Their priority in the VLAN tag, from 0 to 7
+    #[arg(long, global = true, value_name = "N", default_value_t = 0)]
+    #[arg(value_parser = value_parser!(u8).range(..=7))]
+    priority: u8,
+    /// Have congested switches drop their packets instead of marking them
+    #[arg(long, global = true)]
+    no_ecn: bool,
     /// An Ethernet port's largest IP packet [default: 1500; 4200 for emu:]
     #[arg(long, global = true, value_name = "BYTES")]
     ethernet_mtu: Option<u16>,
@@ -51,21 +70,27 @@ enum Pages {
     Huge1G,
 }
 
-/// Takes an address as `ip addr` prints it. Peers give their MAC address, so no prefix is needed.
-fn address(text: &str) -> Result<IpAddr, String> {
-    let (ip, prefix) = text.split_once('/').unwrap_or((text, "0"));
-    let ip: IpAddr = ip.trim().parse().map_err(|_| "give an address such as 192.0.2.1/24")?;
-    let bits = if ip.is_ipv4() { 32 } else { 128 };
-    match prefix.trim().parse::<u8>() {
-        _ if ip.is_unspecified() || ip.is_multicast() => Err("give a unicast address".into()),
-        Ok(prefix) if prefix <= bits => Ok(ip),
-        _ => Err(format!("the prefix must be from 0 to {bits}")),
+fn address(text: &str) -> Result<HostAddress, String> {
+    match text.parse::<HostAddress>().map_err(|error| error.to_string())? {
+        HostAddress { ip, .. } if ip.is_unspecified() || ip.is_multicast() => {
+            Err("give a unicast address".into())
+        }
+        address => Ok(address),
     }
+}
+
+/// One address, which may be in brackets.
+pub fn ip(text: &str) -> Result<IpAddr, &'static str> {
+    text.trim().trim_matches(['[', ']']).parse().or(Err("give one address, with no prefix"))
 }
 
 impl Selection {
     pub fn names_a_device(&self) -> bool {
         self.device.is_some()
+    }
+
+    pub fn has_a_vlan_without_addresses(&self) -> bool {
+        self.vlan.is_some() && self.addr.is_empty()
     }
 
     pub fn sysfs(&self) -> Sysfs {
@@ -96,9 +121,12 @@ impl Selection {
         if matches!(spec, DeviceSpec::Emulated(_)) {
             output.mark_emulated();
         }
+        let on_vlan = |own: &HostAddress| HostAddress { vlan: own.vlan.or(self.vlan), ..*own };
         let options = OpenOptions {
             ethernet_mtu: self.ethernet_mtu,
-            addresses: self.addr.iter().map(|&ip| ip.into()).collect(),
+            addresses: self.addr.iter().map(on_vlan).collect(),
+            gateways: self.gateway.clone(),
+            traffic: Traffic { dscp: self.dscp, priority: self.priority, ecn: !self.no_ecn },
             blueflame: self.blueflame,
             ..OpenOptions::default()
         };

@@ -5,15 +5,20 @@ mod device;
 mod emulate;
 mod info;
 mod list;
+mod meeting;
 mod output;
 mod pattern;
 mod perf;
+mod ping;
 mod selftest;
 
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use clap::{ArgAction, Parser, Subcommand};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tracing::Level;
 
 use crate::device::Selection;
@@ -24,6 +29,7 @@ Examples:
   hcakit selftest -d 3b:00.0
   hcakit perf send-lat -d emu:mlx5
   hcakit perf write-bw -d emu:mlx5,loss=0.01 -a -n 20 --verify
+  hcakit ping 192.0.2.1 -d 3b:00.0 --addr 192.0.2.2/24 -C 10
   hcakit capture -d 3b:00.0 -w feed.pcap --udp --dst 239.1.1.1
 
 The exit code is 0 for success, 1 for a failure and 2 for a wrong call.";
@@ -54,6 +60,8 @@ enum Command {
     Selftest,
     /// Measure latency or bandwidth
     Perf(perf::Arguments),
+    /// Connect by address, and verify pings with rping or another hcakit
+    Ping(ping::Arguments),
     /// Write the Ethernet frames that arrive to a pcap file
     Capture(capture::Arguments),
     /// Serve emulated adapters to QEMU over vfio-user, until interrupted
@@ -81,16 +89,29 @@ fn main() -> ExitCode {
     output.finish(outcome)
 }
 
+/// A flag that SIGINT, SIGTERM and SIGHUP set from now on, instead of ending the process.
+fn stop_on_signals() -> Result<Arc<AtomicBool>> {
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+    Ok(stop)
+}
+
 fn run(Call { command, selection, .. }: &Call, output: &Output) -> Result<()> {
     match command {
         Command::List | Command::Emulate(_) if selection.names_a_device() => {
             wrong_call!("this command opens no adapter, so leave -d out")
         }
         Command::List => list::run(&selection.sysfs(), output),
+        Command::Capture(arguments) => capture::run(arguments, selection, output),
+        _ if selection.has_a_vlan_without_addresses() => {
+            wrong_call!("--vlan says where the port's addresses are, so add --addr")
+        }
         Command::Info => info::run(selection, output),
         Command::Selftest => selftest::run(selection, output),
         Command::Perf(arguments) => perf::run(arguments, selection, output),
-        Command::Capture(arguments) => capture::run(arguments, selection, output),
+        Command::Ping(arguments) => ping::run(arguments, selection, output),
         Command::Emulate(arguments) => emulate::run(arguments, output),
     }
 }

@@ -1,7 +1,7 @@
 //! The TCP side channel between the two ends, with one JSON message a line.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use super::end::{Offer, Tally};
 use super::plan::Plan;
 use super::report::Measurement;
-use crate::output::wrong_call;
 
 /// How often a running client does its chores.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -39,22 +38,6 @@ pub enum Message {
     Goodbye,
     /// From either end, at any time.
     Failed(String),
-}
-
-/// The addresses of `HOST` or `HOST:PORT`.
-pub fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
-    let host = host.trim();
-    let found = match host.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(ip) => return Ok(vec![(ip, port).into()]),
-        Err(_) if host.contains(':') => host.to_socket_addrs(),
-        Err(_) => (host, port).to_socket_addrs(),
-    };
-    match found {
-        Err(error) if error.kind() == ErrorKind::InvalidInput => {
-            wrong_call!("{host:?} is not of the form HOST or HOST:PORT")
-        }
-        found => Ok(found.with_context(|| format!("cannot find the host {host:?}"))?.collect()),
-    }
 }
 
 #[derive(Debug)]

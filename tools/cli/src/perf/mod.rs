@@ -18,7 +18,6 @@ use std::io::{self, IsTerminal};
 use std::net::TcpListener;
 
 use anyhow::{Context, Result, anyhow};
-use hcakit::DeviceSpec;
 
 pub use self::arguments::Arguments;
 use self::channel::{Channel, Message};
@@ -26,16 +25,13 @@ use self::peer::Peer;
 use self::plan::Plan;
 use self::report::Reporter;
 use crate::device::{Choice, Device, Selection, TIME_TO_LINK};
-use crate::output::{Output, wrong_call};
+use crate::meeting;
+use crate::output::Output;
 
 pub fn run(arguments: &Arguments, selection: &Selection, output: &Output) -> Result<()> {
     let choice = selection.choose(&format!("perf {}", arguments.test), output)?;
-    let is_split = arguments.listen || arguments.server.is_some();
-    if is_split && matches!(&choice.spec, DeviceSpec::Emulated(spec) if spec.link.wire.is_none()) {
-        wrong_call!(
-            "emulated adapters in two processes need a switch to meet on: run `hcakit emulate \
-             --dir DIR mlx5`, and give both ends -d emu:mlx5,wire=DIR/wire.sock"
-        );
+    if arguments.listen || arguments.server.is_some() {
+        meeting::need_a_switch(&choice)?;
     }
     match arguments.server.as_deref() {
         address if arguments.listen => {
@@ -65,7 +61,7 @@ fn alone(arguments: &Arguments, choice: &Choice, output: &Output) -> Result<()> 
 }
 
 fn connect(server: &str, arguments: &Arguments, choice: &Choice, output: &Output) -> Result<()> {
-    let addresses = channel::resolve(server, arguments.port)?;
+    let addresses = meeting::resolve(server, arguments.port)?;
     let device = choice.open(output)?;
     let plans = arguments.plans(&device.adapter)?;
     device.adapter.wait_for_port(TIME_TO_LINK)?;
@@ -81,7 +77,7 @@ fn connect(server: &str, arguments: &Arguments, choice: &Choice, output: &Output
 }
 
 fn listen(address: &str, arguments: &Arguments, choice: &Choice, output: &Output) -> Result<()> {
-    let addresses = channel::resolve(address, arguments.port)?;
+    let addresses = meeting::resolve(address, arguments.port)?;
     let listener = TcpListener::bind(&*addresses).with_context(|| {
         format!("cannot listen at {addresses:?}, so choose another address or -p")
     })?;

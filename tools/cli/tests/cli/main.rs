@@ -5,5 +5,6 @@ mod calls;
 mod capture;
 mod emulate;
 mod perf;
+mod ping;
 mod program;
 mod split;

@@ -9,20 +9,29 @@ use tempfile::TempDir;
 
 use crate::program::{DATA_TESTS, Ended, Running, column, emulator, run};
 
-struct Switch {
+pub struct Switch {
     _emulator: Running,
     folder: TempDir,
 }
 
 impl Switch {
-    fn new() -> Self {
-        let (_emulator, folder) = emulator("mlx5");
+    pub fn new() -> Self {
+        Self::of("mlx5")
+    }
+
+    pub fn of(spec: &str) -> Self {
+        let (_emulator, folder) = emulator(spec);
         Self { _emulator, folder }
+    }
+
+    /// The option for an adapter on the switch.
+    pub fn device(&self) -> String {
+        format!("-d emu:mlx5,wire={}/wire.sock", self.folder.path().display())
     }
 
     /// The start of a call for an adapter on the switch.
     fn perf(&self, test: &str) -> String {
-        format!("perf {test} -d emu:mlx5,wire={}/wire.sock", self.folder.path().display())
+        format!("perf {test} {}", self.device())
     }
 
     /// A server with more keys or options, and its address.
