@@ -79,7 +79,7 @@ impl Station {
         payload: &[u8],
     ) -> Result<Vec<u8>> {
         let hop =
-            MacAddr::of_group(to.ip()).or(hop).context("give --to-mac, as nothing does ARP")?;
+            MacAddr::of_group(to.ip()).or(hop).context("give --to-mac, the next hop's address")?;
         let link = PacketBuilder::ethernet2(self.mac.0, hop.0);
         let ip = match (from, to) {
             (SocketAddr::V4(a), SocketAddr::V4(b)) => {

@@ -2,7 +2,7 @@
 //! that a stock Linux host can be the peer.
 //!
 //! ```sh
-//! peer$ ip neighbour add 10.0.0.2 lladdr OUR_MAC dev eth0 && ibv_rc_pingpong -g GID_INDEX
+//! peer$ ibv_rc_pingpong -g GID_INDEX
 //! here$ pingpong -d 01:00.0 --address 10.0.0.2 --peer-mac PEER_MAC peer.example.com
 //! ```
 //!

@@ -2,6 +2,7 @@
 //!
 //! [`open`] gives an [`Adapter`]. Its [`Domain`]s make memory and [`QueuePair`]s, which complete on
 //! its [`CompletionQueue`]s. A posted [`Buf`] belongs to its queue until a completion hands it back.
+//! Its [`Network`] finds peers by address, and [connects](cm) to them.
 //!
 //! ```
 #![doc = include_str!("../examples/hello.rs")]

@@ -1,9 +1,11 @@
 //! When the agents start and stop.
+#![allow(unsafe_code)]
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use hcakit::emu::Fabric;
-use hcakit::{Networked, OpenOptions};
+use hcakit::{Networked, OpenOptions, QpOptions};
 
 use crate::rig::{Lan, addressed};
 use crate::verbs_rig::{Judged, assert_says, refusal};
@@ -46,4 +48,32 @@ fn a_plain_ethernet_adapter_starts_them_on_first_use() {
     drop((network, adapter.network().unwrap()));
     assert_eq!(card.mappings(), started);
     adapter.close().unwrap();
+}
+
+#[test]
+fn a_forked_child_drops_its_handles_and_leaves_the_parents_alone() {
+    let (lan, a, b) = Lan::ethernet_pair();
+    let address: SocketAddr = "10.0.0.2:7".parse().unwrap();
+    let [client, server] = [&a, &b].map(|host| host.end(&QpOptions::default()));
+    let listener = b.network.listen(address, 1).unwrap();
+    let asking = a.network.start_connect(address, &client.control, &Default::default()).unwrap();
+    let request = listener.next(Duration::from_secs(9)).unwrap();
+    let accepted = request.accept(&server.control, &Default::default()).unwrap();
+    let subscription = a.network.subscribe([239, 0, 0, 1].into(), None).unwrap();
+    let handles = (listener, asking, accepted, subscription);
+
+    // SAFETY: the child takes no lock that another test's thread may hold, and never returns.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        // The queues' memory is not in the child, so a last message would fault.
+        drop(handles);
+        let refused = a.adapter.network().is_err() && a.adapter.service().run() == Duration::MAX;
+        // SAFETY: it has no requirement.
+        unsafe { libc::_exit((!refused).into()) };
+    }
+    let mut status = -1;
+    // SAFETY: `status` outlives the call.
+    assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
+    lan.run(Duration::from_secs(1));
+    assert!(handles.1.is_open() && handles.2.is_open());
 }

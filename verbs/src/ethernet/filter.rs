@@ -129,7 +129,7 @@ impl Filter {
             return never("the EtherType is the one after the tag; name the VLAN instead");
         }
         if self.protocol.is_some() && !is_ip {
-            return never("an IP protocol needs the EtherType of IPv4 or IPv6, or none");
+            return never("IP protocols need the EtherType of IPv4 or IPv6, or none");
         }
         match (self.protocol, self.source_port.or(self.destination_port)) {
             (None | Some(Protocol::Icmp | Protocol::Igmp | Protocol::Icmpv6), Some(_)) => {

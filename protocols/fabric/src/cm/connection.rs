@@ -93,7 +93,9 @@ impl<F: Family> Handle<F> {
 
 impl<F: Family> Drop for Handle<F> {
     fn drop(&mut self) {
-        self.network.with_cm(|cm, now| cm.release(now, self.key));
+        if self.network.is_ours() {
+            self.network.with_cm(|cm, now| cm.release(now, self.key));
+        }
     }
 }
 

@@ -92,7 +92,9 @@ impl<F: Family> Listener<F> {
 
 impl<F: Family> Drop for Listener<F> {
     fn drop(&mut self) {
-        self.network.with_cm(|cm, now| cm.stop_listening(now, &self.binding));
+        if self.network.is_ours() {
+            self.network.with_cm(|cm, now| cm.stop_listening(now, &self.binding));
+        }
     }
 }
 
