@@ -139,6 +139,12 @@ impl<F: Family> QpControl<F> {
         self.modify(&to_send)
     }
 
+    /// Replaces the first PSN that it will send, for a protocol in which the receiver chooses. It
+    /// takes effect with the change to `ReadyToSend`.
+    pub fn set_first_psn(&self, psn: Psn) {
+        *self.notes.psn.lock() = psn;
+    }
+
     /// What a peer may do under these options.
     pub fn access(&self, options: &ConnectOptions) -> Access {
         let reliable = self.transport == Transport::Reliable;

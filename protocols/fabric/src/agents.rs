@@ -71,7 +71,8 @@ impl<F: Family> Agents<F> {
         });
         self.send_for_cm();
         match (taken, armed) {
-            (BUDGET, _) => now,
+            // There may be more, and a queue that had completions waiting has not been armed.
+            (1.., _) => now,
             (_, false) => due.min(now + Duration::from_millis(10)),
             _ => due,
         }

@@ -148,7 +148,7 @@ messages! {
         receiver_timeout: AckTimeout = 43, 0, 5;
         /// 0 for RC and 1 for UC.
         transport: u8 = 43, 5, 2;
-        /// The first PSN that the sender's queue pair sends.
+        /// The first PSN that the sender's queue pair expects to receive.
         psn: Psn = 44, 0, 24;
         /// How long the sender takes to answer.
         sender_timeout: AckTimeout = 47, 0, 5;
@@ -218,7 +218,7 @@ messages! {
         receiver: CommId = 4, 0, 32;
         /// The sender's queue pair.
         qp: Qpn = 12, 0, 24;
-        /// The first PSN that it sends.
+        /// The first PSN that it expects to receive.
         psn: Psn = 20, 0, 24;
         /// How many reads the sender serves at once.
         responder_resources: u8 = 24, 0, 8;

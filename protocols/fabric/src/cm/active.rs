@@ -206,7 +206,10 @@ impl<F: Family> Cm<F> {
         info.reads_in = info.reads_in.min(rep.initiator_depth);
         info.reads_out = info.reads_out.min(rep.responder_resources);
         (info.peer_qp, info.private_data) = (rep.qp, rep.private_data);
-        match record.start_receiving(rep.psn).and_then(|()| record.start_sending(rep.rnr_retries)) {
+        match record
+            .start_receiving(record.req.psn, rep.psn)
+            .and_then(|()| record.start_sending(rep.rnr_retries))
+        {
             Ok(()) => {
                 let rtu = Rtu { sender: record.id, receiver: record.peer_id, ..Rtu::default() };
                 record.last = Some(rtu.to_mad(transaction));

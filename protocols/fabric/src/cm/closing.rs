@@ -99,7 +99,7 @@ impl<F: Family> Cm<F> {
 
     pub(super) fn give_up(&mut self, now: Duration, key: Key) {
         let Some(record) = self.records.get_mut(&key) else { return };
-        let (peer, after) = (record.info.peer_name(), now.saturating_sub(record.since));
+        let (peer, after) = (record.info.peer_name(), record.deadline.saturating_sub(record.since));
         let timeout = |what, after, cure| Ending::Failed(Error::Timeout { what, after, cure });
         match record.state {
             State::Asking | State::Accepted => {

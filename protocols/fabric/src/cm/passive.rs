@@ -318,7 +318,7 @@ impl<F: Family> Cm<F> {
         record.info.reads_out = record.info.reads_out.min(own.read_depth);
         (record.qp, record.options) = (Some(qp.clone()), options.clone());
         record.mark_route();
-        record.start_receiving(record.req.psn)?;
+        record.start_receiving(own.psn, record.req.psn)?;
         let rep = Rep {
             sender: record.id,
             receiver: record.peer_id,

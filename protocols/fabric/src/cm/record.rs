@@ -175,8 +175,10 @@ impl<F: Family> Record<F> {
         }
     }
 
-    pub fn start_receiving(&self, psn: Psn) -> Result<()> {
+    /// Each end chooses the first PSN that it receives: `psn` here, and `peer_psn` there.
+    pub fn start_receiving(&self, psn: Psn, peer_psn: Psn) -> Result<()> {
         let (qp, options) = (self.queue_pair()?, &self.options.queue_pair);
+        qp.set_first_psn(peer_psn);
         qp.modify(&Transition::ReadyToReceive {
             path: Path { route: self.route, qp: self.info.peer_qp, mtu: self.info.mtu },
             psn,

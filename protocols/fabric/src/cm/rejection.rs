@@ -8,7 +8,7 @@ use super::ConnectionInfo;
 pub(super) fn rejected(info: &ConnectionInfo, reason: Reason, private_data: Vec<u8>) -> Error {
     let advice = match reason {
         Reason::INVALID_SERVICE_ID => "nothing listens there; start the server, or check the port",
-        Reason::CONSUMER => "its application refused; look at that application's log",
+        Reason::CONSUMER => "its application refused or never answered; look at its log",
         Reason::NO_RESOURCES => "it has too many connections waiting; try again later",
         Reason::TIMEOUT => "it gave up waiting; answer sooner, or look for lost packets",
         Reason::INVALID_COMM_ID => "it no longer knows the connection; connect again",
