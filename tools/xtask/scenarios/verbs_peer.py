@@ -2,7 +2,7 @@
 
 usage: verbs_peer.py DEVICE INTERFACE LISTEN_ADDRESS PORT
 
-It adds a neighbour entry for each client, as hcakit answers no ARP.
+It adds a neighbour entry for each client, so that a damaged link cannot hold up ARP.
 """
 
 import ctypes
