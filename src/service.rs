@@ -59,7 +59,7 @@ impl ServiceThread {
 fn serve(service: &dyn Service, epoll: &Epoll) {
     let mut ready = [EpollEvent::default(); 4];
     loop {
-        let sleep = i32::try_from(service.run().as_millis() + 1).unwrap_or(-1);
+        let sleep = i32::try_from(service.run().as_nanos().div_ceil(1_000_000)).unwrap_or(-1);
         match epoll.wait(sleep, &mut ready) {
             Ok(count) if ready[..count].iter().any(|event| event.data() == STOP) => return,
             Err(error) if error.kind() != io::ErrorKind::Interrupted => {

@@ -1,7 +1,8 @@
 //! When the agents start and stop.
 #![allow(unsafe_code)]
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::RawFd;
 use std::time::Duration;
 
 use hcakit::emu::Fabric;
@@ -76,4 +77,35 @@ fn a_forked_child_drops_its_handles_and_leaves_the_parents_alone() {
     assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
     lan.run(Duration::from_secs(1));
     assert!(handles.1.is_open() && handles.2.is_open());
+}
+
+fn is_readable(fd: RawFd) -> bool {
+    // SAFETY: it is one entry, which outlives the call.
+    unsafe { libc::poll(&mut libc::pollfd { fd, events: libc::POLLIN, revents: 0 }, 1, 0) > 0 }
+}
+
+#[test]
+fn an_event_loop_that_serves_only_when_asked_misses_no_packet() {
+    let lan = Lan::new();
+    let peers: Vec<_> = (2..22).map(|last| format!("10.0.0.{last}")).collect();
+    let a = lan.host("mlx5", addressed(&["10.0.0.1"]));
+    let b = lan.host("mlx5", addressed(&peers.iter().map(String::as_str).collect::<Vec<_>>()));
+    lan.run(Duration::from_secs(3));
+    let mut services = [&a, &b].map(|host| (host.adapter.service(), Duration::ZERO));
+    for peer in peers {
+        let (peer, start) = (peer.parse::<IpAddr>().unwrap(), lan.fabric.now());
+        assert!(a.network.try_resolve(peer).is_pending());
+        let received = a.count("frames_received");
+        while a.count("frames_received") == received {
+            lan.fabric.advance(Duration::from_micros(100));
+            let now = lan.fabric.now();
+            assert!(now - start < Duration::from_millis(40), "it waits for a timer");
+            for (service, due) in &mut services {
+                if now >= *due || service.descriptors().into_iter().any(is_readable) {
+                    *due = now + service.run();
+                }
+            }
+        }
+        assert!(a.network.try_resolve(peer).is_ready());
+    }
 }
