@@ -19,7 +19,7 @@ mod service;
 mod spec;
 
 pub use any::AnyFamily;
-pub use hcakit_fabric::{HostAddress, NetworkOptions, Traffic};
+pub use hcakit_fabric::{Group, HostAddress, NetworkOptions, Traffic};
 pub use hcakit_hal as hal;
 pub use hcakit_verbs::{
     Access, AdapterInfo, Address, Buf, Cause, Clock, Completion, ConnectOptions, Connected,
@@ -66,3 +66,5 @@ pub type SharedQueue = verbs::SharedQueue<AnyFamily>;
 pub type Network = fabric::Network<AnyFamily>;
 /// The port's place in an IP multicast group, from [`Network::subscribe`].
 pub type Subscription = fabric::Subscription<AnyFamily>;
+/// Keeps a port in an InfiniBand multicast group.
+pub type GroupMember = fabric::GroupMember<AnyFamily>;

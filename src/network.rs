@@ -37,7 +37,7 @@ impl Networked for Adapter {
         }
         let bare = Adapter::new(AnyFamily { agents: None, driver: family.driver.clone() });
         let started = Network::with_signal(&bare, &guard.options, wake.clone())?;
-        if guard.has_thread {
+        if guard.background.has_thread {
             started.set_has_thread();
         }
         wake.raise();
@@ -53,12 +53,13 @@ pub(crate) struct Background {
     network: Mutex<Option<Network>>,
     wake: Arc<Signal>,
     process: u32,
+    has_thread: bool,
 }
 
 impl Background {
-    pub fn new(driver: Arc<dyn Service>) -> Result<Self> {
+    pub fn new(driver: Arc<dyn Service>, has_thread: bool) -> Result<Self> {
         let wake = Arc::new(Signal::new()?);
-        Ok(Self { driver, network: Mutex::new(None), wake, process: process::id() })
+        Ok(Self { driver, network: Mutex::new(None), wake, process: process::id(), has_thread })
     }
 
     /// False in a forked child, where the lock may be held for good.
@@ -79,6 +80,14 @@ impl Service for Background {
                 self.wake.lower();
                 due
             }
+        }
+    }
+
+    fn run_for_port(&self) {
+        if !self.has_thread && self.is_ours() && self.network.lock().is_some() {
+            self.run();
+            // Whoever sleeps on the descriptors has not seen the timers that this may have set.
+            self.wake.raise();
         }
     }
 
@@ -104,12 +113,11 @@ impl Service for Background {
 pub(crate) struct AgentsGuard {
     background: Arc<Background>,
     options: NetworkOptions,
-    has_thread: bool,
 }
 
 impl AgentsGuard {
-    pub fn new(background: Arc<Background>, options: NetworkOptions, has_thread: bool) -> Self {
-        Self { background, options, has_thread }
+    pub fn new(background: Arc<Background>, options: NetworkOptions) -> Self {
+        Self { background, options }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::any::Any;
 use crate::network::{AgentsGuard, Background};
 use crate::service::ServiceThread;
 use crate::{
-    Adapter, AnyFamily, DeviceSpec, Error, HostAddress, LinkLayer, NetworkOptions, Networked,
+    Adapter, AnyFamily, DeviceSpec, Error, HostAddress, LinkLayer, NetworkOptions, Networked, Pkey,
     Result, Traffic, host,
 };
 
@@ -51,6 +51,9 @@ pub struct OpenOptions {
     pub gateways: Vec<IpAddr>,
     /// The DSCP, priority and ECN of what is sent to peers that are found by address.
     pub traffic: Traffic,
+    /// The InfiniBand partition in which peers are found and groups are made. With none, the subnet
+    /// manager picks one that both ports are in.
+    pub partition: Option<Pkey>,
     /// Pushes each lone request of up to 64 bytes to the adapter with one store, if a probe shows
     /// that such a store arrives whole. [`AdapterInfo::push`](crate::AdapterInfo::push) has the
     /// outcome. No card has run this.
@@ -103,7 +106,10 @@ impl OpenOptions {
         let options = hcakit_mlx5::Options { ethernet_mtu, default_ethernet_mtu, blueflame };
         let driver = Any::Mlx5(Mlx5::open(function, &options)?);
         let bare = AnyFamily { agents: None, driver };
-        let background = Arc::new(Background::new(bare.device().service())?);
+        let background = Arc::new(Background::new(
+            bare.device().service(),
+            self.service != ServiceMode::Manual,
+        )?);
         let thread = match self.service {
             ServiceMode::Manual => None,
             ServiceMode::Thread => Some(ServiceThread::start(background.clone(), None)?),
@@ -115,11 +121,12 @@ impl OpenOptions {
             addresses: self.addresses.clone(),
             gateways: self.gateways.clone(),
             traffic: self.traffic,
+            partition: self.partition,
         };
         // A subnet manager must be answered. On Ethernet, a plain open makes no queue.
         let needs_agents = bare.device().info().link_layer == LinkLayer::InfiniBand
             || network != NetworkOptions::default();
-        let guard = AgentsGuard::new(background.clone(), network, thread.is_some());
+        let guard = AgentsGuard::new(background.clone(), network);
         bare.device().keep(Box::new(thread));
         let family = AnyFamily { agents: Some(Arc::new(guard)), ..bare };
         let adapter = Adapter::with_service(family, background);

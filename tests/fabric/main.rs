@@ -7,5 +7,6 @@ mod verbs_rig;
 mod rig;
 
 mod ethernet;
+mod infiniband;
 
 mod lifetimes;

@@ -58,6 +58,7 @@ impl<F: Family> Adapter<F> {
         let function = self.function();
         let start = function.now();
         loop {
+            self.service.run_for_port();
             let port = self.port()?;
             let cure = match port.state {
                 PortState::Active => return Ok(port),

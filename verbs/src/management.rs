@@ -1,7 +1,7 @@
 //! What a port's management agents need of an adapter. `hcakit-fabric` is their usual home.
 
 use crate::driver::Family;
-use crate::{Adapter, Lid, Pkey, Result};
+use crate::{Adapter, Pkey, Result};
 
 /// A datagram queue pair that carries management datagrams (MADs).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,10 +15,10 @@ pub enum Management {
 }
 
 impl<F: Family> Adapter<F> {
-    /// Has the port's own agent answer a MAD that came from `sender`. A directed route is left as
-    /// it is. What the agent does not answer may come back unchanged.
-    pub fn process_mad(&self, request: &[u8; 256], sender: Lid) -> Result<[u8; 256]> {
-        self.family.device().process_mad(request, sender)
+    /// Has the port's own agent answer a MAD, after checking its key. A directed route is left as
+    /// it is. A MAD that no agent knows is `Unsupported`, and one that is ignored may come back.
+    pub fn process_mad(&self, request: &[u8; 256]) -> Result<[u8; 256]> {
+        self.family.device().process_mad(request)
     }
 
     /// A count that grows whenever the port's state, addresses or partitions change, or a subnet

@@ -11,8 +11,8 @@ use hcakit_verbs::driver::{
     Registration, Service,
 };
 use hcakit_verbs::{
-    AdapterInfo, Address, Counter, CqHandle, Destination, Filter, Lid, LinkLayer, LocalAddress,
-    Mtu, Pkey, PortInfo, Qkey, QpOptions, Qpn, Result, Route, SrqHandle, Ticks, Transport,
+    AdapterInfo, Address, Counter, CqHandle, Destination, Filter, LinkLayer, LocalAddress, Mtu,
+    Pkey, PortInfo, Qkey, QpOptions, Qpn, Result, Route, SrqHandle, Ticks, Transport,
 };
 use hcakit_wire::management::Mad;
 
@@ -86,9 +86,9 @@ impl Device for Mlx5 {
         self.0.port.add_address(&self.0.firmware, address)
     }
 
-    fn process_mad(&self, request: &[u8; 256], sender: Lid) -> Result<[u8; 256]> {
+    fn process_mad(&self, request: &[u8; 256]) -> Result<[u8; 256]> {
         let port = self.0.port.infiniband("management agents")?;
-        Ok(port.process_mad(&self.0.firmware, &Mad(*request), sender)?.0)
+        Ok(port.process_mad(&self.0.firmware, &Mad(*request))?.0)
     }
 
     fn port_changes(&self) -> u64 {

@@ -133,6 +133,7 @@ pub(crate) fn create(hca: &Arc<Hca>, plan: &QpPlan<'_>) -> Result<NewQp<SendRing
     let common = Qpc::ZERO
         .with_st(service as u8)
         .with_pm_state(MIGRATED)
+        .with_deth_sqpn((plan.management == Some(Management::Sender)).into())
         .with_pd(domain.number)
         .with_cqn_snd(send_cq.number())
         .with_cqn_rcv(receive_cq.number());

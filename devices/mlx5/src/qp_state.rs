@@ -45,7 +45,6 @@ pub(crate) struct Qp {
     records: Iova,
     qkey: Qkey,
     pkey: Pkey,
-    management: Option<Management>,
     /// The fields that every change of state repeats.
     common: Qpc,
     /// Firmware destroys no queue pair that is in a group. On Ethernet, the virtual port must
@@ -74,7 +73,6 @@ impl Qp {
             records,
             qkey: plan.options.qkey,
             pkey: plan.options.pkey,
-            management: plan.management,
             common,
             groups: Mutex::default(),
             shares_receives: plan.options.shared.is_some(),
@@ -95,8 +93,7 @@ impl Qp {
         if self.transport != Transport::Datagram {
             return self.change(Opcode::Rst2InitQp, context, 0);
         }
-        let source = if self.management == Some(Management::Sender) { Qpn::GSI.get() } else { 0 };
-        self.change(Opcode::Rst2InitQp, context.with_q_key(self.qkey.0).with_deth_sqpn(source), 0)?;
+        self.change(Opcode::Rst2InitQp, context.with_q_key(self.qkey.0), 0)?;
         self.change(Opcode::Init2RtrQp, self.common, 0)?;
         self.change(
             Opcode::Rtr2RtsQp,

@@ -28,8 +28,9 @@ pub struct Config {
     /// Whether its wish to be promiscuous has any effect. That of a virtual function has none unless
     /// its physical function trusts it.
     pub trusted: bool,
-    /// Whether an InfiniBand port has the `HCA_VPORT` commands. Without them a driver learns about
-    /// the port through `MAD_IFC`. A virtual function always has them.
+    /// Whether an InfiniBand port has the `HCA_VPORT` commands, and queue pairs that send as QP1.
+    /// Without them a driver learns about the port through `MAD_IFC`. A virtual function always has
+    /// them, and has no QP0.
     pub ib_virt: bool,
     /// Whether management requests from the wire go to QP0 and QP1, for the driver to relay through
     /// `MAD_IFC`. Otherwise, and on a virtual function, firmware answers them by itself.

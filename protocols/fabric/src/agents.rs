@@ -4,13 +4,12 @@ use std::task::Poll;
 use std::time::Duration;
 
 use hcakit_verbs::driver::Family;
-use hcakit_verbs::{
-    Adapter, CompletionQueue, Counter, Error, Gid, LinkLayer, Mtu, Result, Route, Wake,
-};
+use hcakit_verbs::{Adapter, CompletionQueue, Counter, Gid, LinkLayer, Mtu, Result, Route, Wake};
 use hcakit_wire::management::Mad;
 
 use crate::cm::Cm;
 use crate::ethernet::EthernetAgent;
+use crate::infiniband::InfinibandAgent;
 use crate::{MadPort, NetworkOptions};
 
 /// Enough for every agent's queues.
@@ -21,7 +20,7 @@ const BUDGET: u32 = 256;
 /// The agent that finds peers on the port's kind of link.
 pub(crate) enum Link<F: Family> {
     Ethernet(Box<EthernetAgent<F>>),
-    InfiniBand,
+    InfiniBand(Box<InfinibandAgent<F>>),
 }
 
 /// All that is behind a [`Network`](crate::Network)'s lock.
@@ -43,7 +42,9 @@ impl<F: Family> Agents<F> {
             LinkLayer::Ethernet => {
                 Link::Ethernet(EthernetAgent::new(adapter, &domain, cq.handle(), options)?.into())
             }
-            LinkLayer::InfiniBand => Link::InfiniBand,
+            LinkLayer::InfiniBand => Link::InfiniBand(
+                InfinibandAgent::new(adapter, &domain, cq.handle(), options)?.into(),
+            ),
         };
         let mads = MadPort::new(&domain, cq.handle())?;
         Ok(Self { link, mads, cm: Cm::new(adapter, options)?, cq })
@@ -59,15 +60,20 @@ impl<F: Family> Agents<F> {
                 Some((from, mad)) if Mad(mad).class() == hcakit_wire::cm::CLASS => {
                     cm.receive(now, link, from.route, Mad(mad))
                 }
-                _ => {}
+                Some((from, mad)) => {
+                    if let Link::InfiniBand(agent) = link {
+                        agent.receive(now, from, Mad(mad), mads)
+                    }
+                }
+                None => {}
             },
             Link::Ethernet(agent) => agent.complete(now, completion),
-            Link::InfiniBand => {}
+            Link::InfiniBand(agent) => agent.complete(completion),
         });
         let due = cm.run(now, link);
         let due = due.min(match link {
             Link::Ethernet(agent) => agent.run(now),
-            Link::InfiniBand => Duration::MAX,
+            Link::InfiniBand(agent) => agent.run(now, mads),
         });
         self.send_for_cm();
         match (taken, armed) {
@@ -101,7 +107,7 @@ impl<F: Family> Agents<F> {
     pub fn counters(&self) -> Vec<Counter> {
         let link = match &self.link {
             Link::Ethernet(agent) => agent.counters(),
-            Link::InfiniBand => Vec::new(),
+            Link::InfiniBand(agent) => agent.counters(),
         };
         [link, self.mads.counters(), self.cm.counters().collect()].concat()
     }
@@ -117,7 +123,7 @@ impl<F: Family> Link<F> {
     ) -> Poll<Result<(Route, Mtu)>> {
         match self {
             Self::Ethernet(agent) => agent.resolve(now, peer.to_ip(), source.map(Gid::to_ip)),
-            Self::InfiniBand => Poll::Ready(Err(Error::Unsupported("path queries".into()))),
+            Self::InfiniBand(agent) => agent.resolve(now, peer),
         }
     }
 }

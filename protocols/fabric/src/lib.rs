@@ -12,11 +12,15 @@ pub mod cm;
 
 mod ethernet;
 
+mod infiniband;
+
 mod mad;
 
 mod network;
 
 mod options;
+
+pub use infiniband::{Group, GroupMember};
 
 pub use mad::{MadAddress, MadPort};
 

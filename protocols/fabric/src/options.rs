@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use hcakit_verbs::{Error, LocalAddress, Result};
+use hcakit_verbs::{Error, LocalAddress, Pkey, Result};
 
 /// How a port joins its network.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub struct NetworkOptions {
     pub gateways: Vec<IpAddr>,
     /// How the packets of connections are marked.
     pub traffic: Traffic,
+    /// The InfiniBand partition of paths and new groups. With none, the subnet manager picks one.
+    pub partition: Option<Pkey>,
 }
 
 /// How packets are marked for the switches.

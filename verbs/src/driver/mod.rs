@@ -104,7 +104,7 @@ pub trait Device: Debug + Send + Sync {
     fn add_address(&self, address: LocalAddress) -> Result<()>;
 
     /// See [`Adapter::process_mad`](crate::Adapter::process_mad).
-    fn process_mad(&self, request: &[u8; 256], sender: Lid) -> Result<[u8; 256]>;
+    fn process_mad(&self, request: &[u8; 256]) -> Result<[u8; 256]>;
 
     /// See [`Adapter::port_changes`](crate::Adapter::port_changes).
     fn port_changes(&self) -> u64;
@@ -152,6 +152,10 @@ pub trait Service: Debug + Send + Sync {
     /// Does what is due, and says how long until it must be called again. It must also be called
     /// when one of [`descriptors`](Self::descriptors) is readable.
     fn run(&self) -> Duration;
+
+    /// Called while the application waits for the port, which a subnet manager activates only if
+    /// it is answered. A service that answers, and has no thread, runs here.
+    fn run_for_port(&self) {}
 
     /// What to watch. They stay open as long as `self`.
     fn descriptors(&self) -> Vec<RawFd>;

@@ -5,19 +5,19 @@ use hcakit_layouts::mlx5::infiniband::{
     HcaVportContext, MadIfcIn, MadIfcOut, ModifyHcaVportContextIn, PcapReg,
 };
 use hcakit_layouts::mlx5::{CmdOut, Opcode, PkeyEntry, QueryHcaVportPkeyIn, Register};
-use hcakit_verbs::{Error, Lid, Pkey, Result};
-use hcakit_wire::management::attribute::{capability, pkey_table, port_info};
+use hcakit_verbs::{Error, Pkey, Result};
+use hcakit_wire::management::attribute::{capability, pkey_table, port_info, sm_info};
 use hcakit_wire::management::{Class, Mad, Method};
 
 use super::PORT;
 use super::infiniband::{Infiniband, query_vport};
 use crate::firmware::{Command, Firmware};
 
-/// Runs a MAD through firmware, which checks the keys of one that has a `sender`.
-fn mad_ifc(firmware: &Firmware, request: &Mad, sender: Option<Lid>) -> Result<Mad> {
+/// Runs a MAD through firmware.
+fn mad_ifc(firmware: &Firmware, request: &Mad, check_keys: bool) -> Result<Mad> {
     const IGNORE_KEYS: u16 = 0b11;
     let input = MadIfcIn::ZERO
-        .with_op_mod(if sender.is_some() { 0 } else { IGNORE_KEYS })
+        .with_op_mod(if check_keys { 0 } else { IGNORE_KEYS })
         .with_port(PORT)
         .with_mad(request.0);
     Ok(Mad(firmware.ask::<MadIfcOut>(Opcode::MadIfc, input)?.response_mad_packet()))
@@ -26,7 +26,7 @@ fn mad_ifc(firmware: &Firmware, request: &Mad, sender: Option<Lid>) -> Result<Ma
 /// Asks the port's management agent for an attribute.
 pub(super) fn get(firmware: &Firmware, attribute: u16, modifier: u32) -> Result<Mad> {
     let request = Mad::new(Class::SUBNET, Method::GET, attribute, modifier);
-    let answer = mad_ifc(firmware, &request, None)?;
+    let answer = mad_ifc(firmware, &request, false)?;
     match answer.get(Mad::STATUS) {
         0 => Ok(answer),
         status => Err(Error::Unsupported(format!(
@@ -43,11 +43,19 @@ impl Infiniband {
         }
     }
 
-    pub fn process_mad(&self, firmware: &Firmware, request: &Mad, sender: Lid) -> Result<Mad> {
-        if request.class().is_subnet() {
-            self.check_smi()?;
+    pub fn process_mad(&self, firmware: &Firmware, request: &Mad) -> Result<Mad> {
+        const VENDOR_AND_CONGESTION: [Class; 3] = [Class(0x09), Class(0x0a), Class(0x21)];
+        let class = request.class();
+        let has_agent = match class.is_subnet() {
+            true => {
+                self.check_smi().map(|()| request.get(Mad::ATTRIBUTE) != u64::from(sm_info::ID))?
+            }
+            false => class == Class::PERFORMANCE || VENDOR_AND_CONGESTION.contains(&class),
+        };
+        if !has_agent {
+            return Err(Error::Unsupported(format!("this MAD of class {:#x}", class.0)));
         }
-        mad_ifc(firmware, request, Some(sender))
+        mad_ifc(firmware, request, true)
     }
 
     pub fn announce_connection_manager(&self, firmware: &Firmware, running: bool) -> Result<()> {

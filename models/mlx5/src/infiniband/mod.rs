@@ -145,7 +145,8 @@ impl Infiniband {
 /// Adds to the general capabilities. Table sizes of zero stand for 8 GIDs and 128 partition keys.
 pub(crate) fn advertise(general: CmdHcaCap, config: &Config) -> CmdHcaCap {
     const { assert!(Port::GIDS == 8 && Port::PKEYS == 128) };
-    general.with_ib_virt(config.ib_virt || config.virtual_function)
+    let newer = config.ib_virt || config.virtual_function;
+    general.with_ib_virt(newer).with_set_deth_sqpn(newer)
 }
 
 /// Whether an arriving packet goes on to its queue pair.

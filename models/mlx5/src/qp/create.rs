@@ -60,6 +60,9 @@ impl QueuePair {
         self.engine = match queues.service {
             ServiceType::Rc | ServiceType::RegUmr => Engine::new(Service::Rc, own_number),
             ServiceType::Uc => Engine::new(Service::Uc, own_number),
+            ServiceType::Ud if queues.settings.deth_sqpn() != 0 => {
+                Engine::new(Service::Ud, Qpn::GSI)
+            }
             ServiceType::Ud => Engine::new(Service::Ud, own_number),
             ServiceType::Qp0 => Engine::new(Service::Ud, Qpn::SMI),
             ServiceType::Qp1 => Engine::new(Service::Ud, Qpn::GSI),
@@ -139,13 +142,19 @@ impl ConnectX5 {
         supported!(*qpc => st, pm_state, pd, user_index, uar_page, dbr_addr, ts_format,
             no_sq, log_sq_size, cqn_snd, cs_req, rq_type, log_rq_size, log_rq_stride, cqn_rcv,
             cs_res, srqn_rmpn_xrqn, log_page_size, page_offset, block_lb_mc, latency_sensitive,
-            fre, rlky, counter_set_id, mtu, log_msg_max, primary_address_path);
+            fre, rlky, counter_set_id, mtu, log_msg_max, primary_address_path, deth_sqpn);
         let Some(service) = ServiceType::from_code(qpc.st()) else {
             let why = format_args!("service type {:#x} is not supported", qpc.st());
             return Err(Refusal::misuse(Status::BadParamErr, why));
         };
         let has_link = service != ServiceType::Qp0 || self.config.link == LinkType::InfiniBand;
         require!(has_link, BadParamErr, "an Ethernet port has no QP0");
+        let has_smi = service != ServiceType::Qp0 || !self.config.virtual_function;
+        require!(has_smi, BadOpErr, "a virtual function has no QP0");
+        let may_be_qp1 =
+            service == ServiceType::Ud && self.capabilities.current.general.set_deth_sqpn();
+        let source = qpc.deth_sqpn();
+        require!(source <= may_be_qp1.into(), BadParamErr, "it cannot send as QP {source}");
         let taken = special_slot(service).is_some_and(|slot| self.qps.special[slot].is_some());
         require!(!taken, ResBusy, "there is a {} already", service.name());
         require!(qpc.pm_state() == MIGRATED, BadParamErr, "pm_state is not migrated");

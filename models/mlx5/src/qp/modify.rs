@@ -84,7 +84,7 @@ impl ConnectX5 {
         supported!(given => st, pm_state, pd, cqn_snd, cqn_rcv, dbr_addr, rlky, counter_set_id,
             primary_address_path, mtu, log_msg_max, remote_qpn, next_rcv_psn, next_send_psn,
             log_rra_max, log_sra_max, min_rnr_nak, retry_count, rnr_retry, log_ack_req_freq,
-            rre, rwe, rae, atomic_mode, q_key);
+            rre, rwe, rae, atomic_mode, q_key, deth_sqpn);
         let qp = self.qps.table.find(input.qpn())?;
         let ((from, optional), state) = (rules(opcode), qp.state());
         if state == QpState::Err && from != QpState::Rst {

@@ -2,5 +2,7 @@
 
 mod port;
 mod queues;
+mod transactions;
 
 pub use self::port::{MadAddress, MadPort};
+pub(crate) use self::transactions::{Answer, PATIENCE, Progress, Transactions, Unanswered};

@@ -5,6 +5,7 @@ use hcakit_verbs::{
     Completion, Counter, CqHandle, DATAGRAM_HEADER, Domain, Error, Management, Pkey, Qkey,
     QpOptions, Qpn, Result, Route,
 };
+use hcakit_wire::management::Mad;
 
 use super::queues::Queues;
 
@@ -33,6 +34,7 @@ impl From<Route> for MadAddress {
 pub struct MadPort<F: Family> {
     domain: Domain<F>,
     cq: CqHandle,
+    role: Management,
     own: Queues<F>,
     /// A queue pair sends in one partition, so each of the others needs its own. One that has no
     /// partition is finishing its sends.
@@ -59,7 +61,7 @@ impl<F: Family> MadPort<F> {
             QpOptions { send_depth: depth, receive_depth: 2 * depth, ..QpOptions::default() };
         let own = Queues::new(domain, cq, role, options)?;
         let (domain, cq, senders) = (domain.clone(), cq.clone(), Vec::new());
-        Ok(Self { domain, cq, own, senders, sent: 0, received: 0, dropped: 0, malformed: 0 })
+        Ok(Self { domain, cq, role, own, senders, sent: 0, received: 0, dropped: 0, malformed: 0 })
     }
 
     /// Sends a MAD, or drops and counts it if the queue is full. It fails if the route is unusable.
@@ -71,6 +73,14 @@ impl<F: Family> MadPort<F> {
             false => self.dropped += 1,
         }
         Ok(())
+    }
+
+    /// [`send`](Self::send), for a MAD whose sender can do nothing about an unusable route.
+    pub(crate) fn send_or_count(&mut self, to: &MadAddress, mad: &Mad) {
+        if let Err(error) = self.send(to, &mad.0) {
+            tracing::debug!("a MAD was not sent: {error}");
+            self.dropped += 1;
+        }
     }
 
     /// `None` while all that there may be are busy with other partitions.
@@ -130,14 +140,12 @@ impl<F: Family> MadPort<F> {
 
     /// What it has sent, received and dropped.
     pub fn counters(&self) -> Vec<Counter> {
-        [
-            ("mads_sent", self.sent),
-            ("mads_received", self.received),
-            ("mads_not_sent", self.dropped),
-            ("mads_malformed", self.malformed),
-        ]
-        .map(|(name, value)| Counter { name, value })
-        .into()
+        let names = match self.role {
+            Management::Subnet => ["smps_sent", "smps_received", "smps_not_sent", "smps_malformed"],
+            _ => ["mads_sent", "mads_received", "mads_not_sent", "mads_malformed"],
+        };
+        let values = [self.sent, self.received, self.dropped, self.malformed];
+        names.into_iter().zip(values).map(|(name, value)| Counter { name, value }).collect()
     }
 }
 

@@ -63,6 +63,8 @@ pub struct Class(pub u8);
 impl Class {
     /// Subnet management, routed by LID.
     pub const SUBNET: Self = Self(0x01);
+    /// Subnet administration.
+    pub const ADMINISTRATION: Self = Self(0x03);
     /// Performance management.
     pub const PERFORMANCE: Self = Self(0x04);
     /// Subnet management, routed by a list of ports.
@@ -89,6 +91,21 @@ impl Method {
     pub const TRAP_REPRESS: Self = Self(0x07);
     /// Answers a get or a set.
     pub const GET_RESPONSE: Self = Self(0x81);
+    /// Reads every record that matches.
+    pub const GET_TABLE: Self = Self(0x12);
+    /// Removes a record.
+    pub const DELETE: Self = Self(0x15);
+    pub(super) const RESPONSE: u8 = 0x80;
+
+    /// The method that answers it.
+    pub fn answer(self) -> Self {
+        if self == Self::SET { Self::GET_RESPONSE } else { Self(self.0 | Self::RESPONSE) }
+    }
+
+    /// Whether it answers a request.
+    pub fn is_answer(self) -> bool {
+        self.0 & Self::RESPONSE != 0
+    }
 }
 
 /// Why an agent refuses a request.
@@ -217,9 +234,14 @@ impl Mad {
     }
 
     /// Whether the datagram reaches its target by its directed route, and not by LID after it.
-    pub(super) fn ends_directed(&self) -> bool {
+    pub fn ends_directed(&self) -> bool {
         self.class() == Class::DIRECTED
             && self.get(Self::DIRECTED_DESTINATION) == Lid::PERMISSIVE.0.into()
+    }
+
+    /// Whether a directed-route datagram is on its way back.
+    pub fn is_returning(&self) -> bool {
+        self.get(Self::RETURNING) != 0
     }
 
     /// Makes a directed-route answer retrace the request's way.
@@ -234,7 +256,7 @@ impl Mad {
         if count > 63 || pointer > count + 1 {
             return None;
         }
-        let (pointer, path, end) = if self.get(Self::RETURNING) == 0 {
+        let (pointer, path, end) = if !self.is_returning() {
             if (1..=count).contains(&pointer) {
                 self.0[RETURN_PATH + pointer] = port;
             }
@@ -263,7 +285,7 @@ impl Mad {
     }
 
     /// Builds the packet that carries it back to the sender of `request`.
-    pub(super) fn emit_reply(&self, frame: &mut Vec<u8>, request: &Packet<'_>) {
+    pub fn emit_reply(&self, frame: &mut Vec<u8>, request: &Packet<'_>) {
         if let (Body::Datagram(deth, _), Path::InfiniBand(path)) =
             (request.headers.body, request.path)
         {

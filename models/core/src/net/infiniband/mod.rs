@@ -1,11 +1,12 @@
 //! An InfiniBand switch, with a management agent of its own.
 
+mod administrator;
 mod manager;
 
 use hcakit_wire::management::{
-    Agent, Disposition, Mad, Method, Node, NodeKind, PortCounter, PortState,
+    Agent, Class, Disposition, Mad, Method, Node, NodeKind, PortCounter, PortState,
 };
-use hcakit_wire::{Guid, IbPath, Lid, Lrh, Packet};
+use hcakit_wire::{Gid, Guid, IbPath, Lid, Lrh, Packet};
 use rustc_hash::FxHashMap;
 
 use self::manager::Manager;
@@ -21,8 +22,8 @@ const GUID: Guid = Guid(0x0200_0000_0000_5701);
 /// Who activates the ports of an [`InfinibandSwitch`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SubnetManager {
-    /// The switch, which has 254 ports. It gives the Nth LID N + 1 and floods multicast, but answers
-    /// no subnet administration query. It gives way to any other manager that configures it.
+    /// The switch, which has 254 ports. It gives the Nth LID N + 1 and floods multicast, and answers
+    /// path queries and joins. It gives way to any other manager that configures it.
     #[default]
     BuiltIn,
     /// Only a real one, such as OpenSM. The switch has 36 ports, since a manager visits each.
@@ -54,6 +55,19 @@ impl InfinibandSwitch {
     /// Its ports, tables and counters.
     pub fn agent(&self) -> &Agent {
         &self.agent
+    }
+
+    /// Makes the built-in manager forget every group, number the ports from `first_lid`, and ask
+    /// them to register again.
+    pub fn restart_manager(&mut self, first_lid: Lid) {
+        if let Some(manager) = &mut self.manager {
+            manager.restart(first_lid, &mut self.agent);
+        }
+    }
+
+    /// The ports that have joined a group at the built-in manager.
+    pub fn members(&self, group: Gid) -> Vec<Guid> {
+        self.manager.iter().flat_map(|manager| manager.administrator.members(group)).collect()
     }
 
     fn count(&mut self, number: u8, counter: PortCounter) {
@@ -122,6 +136,17 @@ impl InfinibandSwitch {
         let Ok(packet) = Packet::parse_infiniband(frame) else {
             return self.count(input, PortCounter::ReceiveErrors);
         };
+        if let Some(manager) = &mut self.manager
+            && let Some(request) = Mad::carried_by(&packet)
+            && request.class() == Class::ADMINISTRATION
+        {
+            for answer in manager.administer(&request) {
+                let mut out = egress.frame();
+                answer.emit_reply(&mut out, &packet);
+                self.send(INTERNAL, input, out, egress);
+            }
+            return;
+        }
         let mut out = egress.frame();
         match self.agent.receive(&packet, input, &mut out) {
             Disposition::Send(output) => {
