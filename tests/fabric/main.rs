@@ -9,4 +9,6 @@ mod rig;
 mod ethernet;
 mod infiniband;
 
+mod cm;
+
 mod lifetimes;
