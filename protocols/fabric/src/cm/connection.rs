@@ -202,17 +202,19 @@ impl<F: Family> Connection<F> {
         self.0.network.with_cm(|cm, now| cm.close(now, self.0.key, Ending::Closed));
     }
 
-    /// Waits for [`Ended`](ConnectionEvent::Ended), and calls `poll` every millisecond meanwhile.
+    /// Waits for [`Ended`](ConnectionEvent::Ended), and calls `poll` now and then meanwhile.
     /// That must poll the queue pair's completions, unless another thread does.
     pub fn wait_ended(&self, timeout: Duration, mut poll: impl FnMut()) -> Result<Ending> {
         let (network, start) = (&self.0.network, self.0.network.now());
         loop {
             poll();
+            let waited = network.now().saturating_sub(start);
+            let pause = (waited / 4).clamp(Duration::from_millis(1), Duration::from_millis(50));
             match self.next_event() {
                 Some(ConnectionEvent::Ended(ending)) => return Ok(ending),
                 Some(ConnectionEvent::Established) => continue,
-                None if network.now().saturating_sub(start) >= timeout => break,
-                None => network.wait(Some(Duration::from_millis(1)), |_, _| Poll::<()>::Pending),
+                None if waited >= timeout => break,
+                None => network.wait(Some(pause), |_, _| Poll::<()>::Pending),
             };
         }
         Err(Error::Timeout {
