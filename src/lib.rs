@@ -19,6 +19,7 @@ mod service;
 mod spec;
 
 pub use any::AnyFamily;
+pub use hcakit_fabric::stream::StreamOptions;
 pub use hcakit_fabric::{Group, HostAddress, NetworkOptions, Traffic};
 pub use hcakit_hal as hal;
 pub use hcakit_verbs::{
@@ -68,3 +69,9 @@ pub type Network = fabric::Network<AnyFamily>;
 pub type Subscription = fabric::Subscription<AnyFamily>;
 /// Keeps a port in an InfiniBand multicast group.
 pub type GroupMember = fabric::GroupMember<AnyFamily>;
+/// A reliable byte stream, which is used like a socket.
+pub type Stream = fabric::stream::Stream<AnyFamily>;
+/// A [`Stream`] that has been asked for, and not yet accepted.
+pub type Connecting = fabric::stream::Connecting<AnyFamily>;
+/// Takes [`Stream`]s at a port.
+pub type StreamListener = fabric::stream::StreamListener<AnyFamily>;

@@ -12,3 +12,5 @@ mod infiniband;
 mod cm;
 
 mod lifetimes;
+
+mod streams;

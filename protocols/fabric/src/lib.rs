@@ -21,6 +21,7 @@ mod network;
 mod options;
 
 pub use infiniband::{Group, GroupMember};
+pub mod stream;
 
 pub use mad::{MadAddress, MadPort};
 

@@ -66,6 +66,10 @@ impl<F: Family> Network<F> {
         self.shared.has_thread.store(true, Ordering::Relaxed);
     }
 
+    pub(crate) fn has_thread(&self) -> bool {
+        self.shared.has_thread.load(Ordering::Relaxed)
+    }
+
     /// Its adapter.
     pub fn adapter(&self) -> &Adapter<F> {
         &self.adapter
@@ -108,7 +112,7 @@ impl<F: Family> Network<F> {
             match look(cq) {
                 Poll::Ready(found) => return Ok(Some(found)),
                 Poll::Pending if left.is_zero() => return Ok(None),
-                Poll::Pending if self.shared.has_thread.load(Ordering::Relaxed) => {
+                Poll::Pending if self.has_thread() => {
                     cq.wait(Wake::Any, Some(left.min(Duration::from_millis(50))))?;
                 }
                 Poll::Pending => self.work_a_little(waited, left),
@@ -174,7 +178,7 @@ impl<F: Family> Network<F> {
             match seen {
                 Poll::Ready(found) => return Some(found),
                 Poll::Pending if left.is_zero() => return None,
-                Poll::Pending if self.shared.has_thread.load(Ordering::Relaxed) => {
+                Poll::Pending if self.has_thread() => {
                     self.shared.ran.wait_for(&mut agents, left);
                 }
                 Poll::Pending => {

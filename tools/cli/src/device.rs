@@ -160,7 +160,7 @@ impl Choice {
         if hcakit::is_emulated(&adapter) {
             output.mark_emulated();
         }
-        Ok(Device { adapter, placement: self.placement, model })
+        Ok(Device { adapter, placement: self.placement, traffic: self.options.traffic, model })
     }
 
     /// For an adapter in this process, a second one on its switch, with the next IP addresses. Its
@@ -185,6 +185,7 @@ impl Choice {
 pub struct Device {
     pub adapter: Adapter,
     pub placement: Placement,
+    pub traffic: Traffic,
     model: Option<Card>,
 }
 

@@ -48,6 +48,13 @@ pub fn target(device: &Device, server: SocketAddr, gid: Option<Gid>) -> Result<T
     }
 }
 
+/// The same for an adapter in this process, but for the port number.
+pub fn target_of(device: &Device) -> Result<Target> {
+    let gid = *device.adapter.port()?.gids.last().context("the port has no address")?;
+    let is_infiniband = device.adapter.info().link_layer == LinkLayer::InfiniBand;
+    target(device, (gid.to_ip(), 0).into(), is_infiniband.then_some(gid))
+}
+
 /// Where a server listens, with all that its client must be told.
 pub fn describe(device: &Device, address: SocketAddr) -> Result<String> {
     Ok(match (device.adapter.info().link_layer, device.adapter.port()?.gids.first()) {

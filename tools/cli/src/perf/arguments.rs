@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use hcakit::{Adapter, Mtu};
+use hcakit::{Adapter, Gid, Mtu};
 
 use super::plan::{Atomic, Connection, Length, Operation, Plan, Test};
 use crate::output::wrong_call;
@@ -21,7 +21,13 @@ pub struct Arguments {
     /// Be the other end for one client, whose options decide the test
     #[arg(long)]
     pub listen: bool,
-    /// The TCP port on which the two ends meet
+    /// Connect by address through the connection manager, and meet with no TCP
+    #[arg(short = 'R', long, alias = "rdma_cm")]
+    pub rdma_cm: bool,
+    /// With -R, the server's GID, which InfiniBand needs beside its IP address
+    #[arg(long, requires_all = ["rdma_cm", "server"], conflicts_with = "listen")]
+    pub gid: Option<Gid>,
+    /// The port on which the two ends meet
     #[arg(short, long, default_value_t = 18515)]
     pub port: u16,
     /// The message size, such as 0, 64, 4K or 1MiB [default: 2 for latency, 64K for bandwidth]
@@ -129,6 +135,7 @@ impl Arguments {
                 shared_receives: self.use_srq,
                 events: self.events,
                 verify: self.verify,
+                rdma_cm: self.rdma_cm,
             };
             plan.check(adapter).map(|()| plan)
         };

@@ -1,11 +1,13 @@
-//! The TCP side channel between the two ends, with one JSON message a line.
+//! The side channel between the two ends, over TCP or an RDMA stream, with one JSON message a line.
 
+use std::fmt::Debug;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use hcakit::Stream;
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
 
@@ -40,9 +42,40 @@ pub enum Message {
     Failed(String),
 }
 
+/// What carries the messages.
+trait Carrier: Read + Write + Debug {
+    /// Makes the next read wait for at most `time`. It is false if that has already been in vain.
+    fn limit_read(&self, time: Duration) -> io::Result<bool>;
+}
+
+impl Carrier for TcpStream {
+    fn limit_read(&self, time: Duration) -> io::Result<bool> {
+        let (mut socket, time) = ([PollFd::new(self, PollFlags::IN)], time.try_into().ok());
+        Ok(rustix::io::retry_on_intr(|| poll(&mut socket, time.as_ref()))? > 0)
+    }
+}
+
+impl Carrier for Stream {
+    fn limit_read(&self, time: Duration) -> io::Result<bool> {
+        self.set_read_timeout(Some(time));
+        Ok(true)
+    }
+}
+
+/// Calls a server, which may have been started at the same time.
+pub fn keep_calling<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let start = Instant::now();
+    loop {
+        match call() {
+            Err(_) if start.elapsed() < TIME_TO_LISTEN => thread::sleep(TICK),
+            outcome => return outcome,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Channel {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Box<dyn Carrier>>,
     /// The part of a message that has arrived.
     line: Vec<u8>,
     /// The other end, as errors name it.
@@ -50,32 +83,32 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn accept(listener: TcpListener) -> Result<Self> {
-        Ok(Self::new(listener.accept()?.0, "client")?)
-    }
-
+    /// To the server at the first of these addresses that answers.
     pub fn connect(addresses: &[SocketAddr]) -> io::Result<Self> {
-        let start = Instant::now();
-        loop {
-            let mut failure = io::Error::from(ErrorKind::AddrNotAvailable);
-            for address in addresses {
-                match TcpStream::connect_timeout(address, PATIENCE) {
-                    Ok(stream) => return Self::new(stream, "server"),
-                    Err(error) => failure = error,
-                }
+        let mut failure = io::Error::from(ErrorKind::AddrNotAvailable);
+        for address in addresses {
+            match TcpStream::connect_timeout(address, PATIENCE) {
+                Ok(stream) => return Self::over_tcp(stream, "server"),
+                Err(error) => failure = error,
             }
-            if start.elapsed() > TIME_TO_LISTEN {
-                return Err(failure);
-            }
-            thread::sleep(TICK);
         }
+        Err(failure)
     }
 
-    fn new(stream: TcpStream, role: &str) -> io::Result<Self> {
+    pub fn over_tcp(stream: TcpStream, role: &str) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_write_timeout(Some(PATIENCE))?;
-        let peer = format!("the {role} at {}", stream.peer_addr()?);
-        Ok(Self { stream: BufReader::new(stream), line: Vec::new(), peer })
+        Ok(Self::new(role, stream.peer_addr()?, Box::new(stream)))
+    }
+
+    pub fn over_rdma(stream: Stream, role: &str) -> Self {
+        stream.set_write_timeout(Some(PATIENCE));
+        Self::new(role, stream.peer_addr(), Box::new(stream))
+    }
+
+    fn new(role: &str, address: SocketAddr, carrier: Box<dyn Carrier>) -> Self {
+        let peer = format!("the {role} at {address}");
+        Self { stream: BufReader::new(carrier), line: Vec::new(), peer }
     }
 
     pub fn send(&mut self, message: &Message) -> Result<()> {
@@ -88,14 +121,14 @@ impl Channel {
     pub fn receive(&mut self, wait: Duration) -> Result<Option<Message>> {
         let deadline = Instant::now() + wait;
         while !self.line.ends_with(b"\n") {
-            if self.stream.buffer().is_empty() {
-                let left = deadline.saturating_duration_since(Instant::now()).try_into()?;
-                let mut socket = [PollFd::new(self.stream.get_ref(), PollFlags::IN)];
-                if rustix::io::retry_on_intr(|| poll(&mut socket, Some(&left)))? == 0 {
-                    return Ok(None);
-                }
+            let left = deadline.saturating_duration_since(Instant::now());
+            if self.stream.buffer().is_empty() && !self.stream.get_ref().limit_read(left)? {
+                return Ok(None);
             }
-            let arrived = self.stream.fill_buf().map_or(0, <[u8]>::len);
+            let arrived = match self.stream.fill_buf() {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
+                filled => filled.map_or(0, <[u8]>::len),
+            };
             ensure!(arrived > 0, "{} has gone", self.peer);
             (&mut self.stream).take(arrived as u64).read_until(b'\n', &mut self.line)?;
             if self.line.len() > LONGEST_MESSAGE {

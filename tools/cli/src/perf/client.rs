@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use hcakit::cm::Target;
 use hdrhistogram::Histogram;
 
 use super::channel::{PATIENCE, TICK};
@@ -27,11 +28,11 @@ pub fn run(
     device: &Device,
     plan: Plan,
     peer: &mut Peer<'_>,
+    target: Option<Target>,
     reporter: &mut Reporter,
 ) -> Result<()> {
     let mut end = End::new(device, plan, Role::Client)?;
-    let offer = peer.begin(plan, end.offer()?)?;
-    let mtu = end.connect(&offer)?;
+    let (offer, mtu) = peer.begin(device, &mut end, target)?;
     reporter.begin(&plan, mtu, &offer);
     let mut client = Client::new(end)?;
     peer.keep_in_touch()?;

@@ -4,9 +4,10 @@ use std::time::Duration;
 use std::{hint, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use hcakit::cm::Connection;
 use hcakit::{
     Access, Adapter, Completion, CompletionQueue, Domain, Endpoint, Event, Mtu, QpOptions, Qpn,
-    Received, Remote, SharedQueue, Wake,
+    Received, Remote, SharedQueue, Traffic, Wake,
 };
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,8 @@ pub struct Offer {
     endpoints: Vec<[u8; Endpoint::BYTES]>,
     memory: [u8; 12],
     pub emulated: bool,
+    /// Where a server listens for the lanes, if they connect through the connection manager.
+    pub port: Option<u16>,
 }
 
 /// What an end has counted.
@@ -58,11 +61,14 @@ pub struct Heard {
 #[derive(Debug)]
 pub struct End {
     pub plan: Plan,
+    /// Of the lanes that the connection manager has connected so far.
+    pub connections: Vec<Connection>,
     pub lanes: Vec<Lane>,
     pub memory: Memory,
     pub arrived: u64,
     adapter: Adapter,
     domain: Domain,
+    traffic: Traffic,
     cq: CompletionQueue,
     shared: Option<SharedQueue>,
     /// Each lane's queue pair, sorted.
@@ -83,7 +89,8 @@ fn retransmissions(adapter: &Adapter) -> Result<u64> {
 }
 
 impl End {
-    pub fn new(Device { adapter, placement, .. }: &Device, plan: Plan, role: Role) -> Result<Self> {
+    pub fn new(device: &Device, plan: Plan, role: Role) -> Result<Self> {
+        let Device { adapter, placement, traffic, .. } = device;
         let (domain, operation) = (adapter.domain()?, plan.test.operation);
         let both_ways = plan.test.latency && operation.carries_data();
         let data_starts_here = (role == Role::Client) == operation.carries_data();
@@ -127,11 +134,13 @@ impl End {
 
         let mut end = Self {
             plan,
+            connections: Vec::new(),
             lanes,
             memory,
             arrived: 0,
             adapter: adapter.clone(),
             domain,
+            traffic: *traffic,
             cq,
             shared,
             numbers,
@@ -158,17 +167,21 @@ impl End {
             endpoints: endpoints.collect::<Result<_>>()?,
             memory: region.remote().to_bytes(),
             emulated: self.emulated,
+            port: None,
         })
     }
 
-    /// Connects every lane, and gives the path MTU.
+    /// Connects every lane that is not the connection manager's, and gives the path MTU.
     pub fn connect(&mut self, peer: &Offer) -> Result<Mtu> {
         ensure!(peer.endpoints.len() == self.lanes.len(), "the ends differ in their queue pairs");
         self.memory.remote = Remote::from_bytes(peer.memory);
+        if let Some(connection) = self.connections.first() {
+            return Ok(connection.info().mtu);
+        }
         let mut mtu = self.plan.mtu.unwrap_or(self.adapter.port()?.mtu);
         for (lane, endpoint) in self.lanes.iter_mut().zip(&peer.endpoints) {
             let endpoint = Endpoint::from_bytes(endpoint)?;
-            lane.connect(&self.plan, &self.domain, &endpoint)?;
+            lane.connect(&self.plan, &self.domain, &endpoint, self.traffic)?;
             mtu = mtu.min(endpoint.mtu);
         }
         Ok(mtu)

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use hcakit::{
     CompletionQueue, ConnectOptions, Datagram, Destination, Domain, Endpoint, Inline, Payload,
     Post, PostDatagram, QpControl, QpOptions, QueuePair, ReceiveQueue, Region, Remote, Request,
-    SendQueue, Span, Why,
+    Route, SendQueue, Span, Traffic, Why,
 };
 
 use super::plan::{Atomic, COUNT_BITS, Connection, Layout, Operation, Plan};
@@ -90,17 +90,21 @@ impl Lane {
         Ok(Self { control, receive, sender, index, posted: 0, completed: 0, seen: 0, last_byte: 0 })
     }
 
-    pub fn connect(&mut self, plan: &Plan, domain: &Domain, peer: &Endpoint) -> Result<()> {
+    pub fn connect(
+        &mut self,
+        plan: &Plan,
+        domain: &Domain,
+        peer: &Endpoint,
+        Traffic { dscp, priority, .. }: Traffic,
+    ) -> Result<()> {
+        let traffic_class = dscp << 2;
         if let Sender::Datagram(_, destination) = &mut self.sender {
-            let qkey = QpOptions::default().qkey;
-            *destination = Some(domain.destination(peer.address, peer.qp, qkey)?);
+            let route = Route { traffic_class, priority, ..peer.address.into() };
+            *destination = Some(domain.destination(route, peer.qp, QpOptions::default().qkey)?);
             return Ok(());
         }
-        let ack_timeout = Some(plan.ack_timeout);
-        Ok(self.control.connect(
-            peer,
-            &ConnectOptions { mtu: plan.mtu, ack_timeout, ..ConnectOptions::default() },
-        )?)
+        let options = ConnectOptions { traffic_class, priority, ..plan.connect_options() };
+        Ok(self.control.connect(peer, &options)?)
     }
 
     /// Posts as many of these messages as fit, with one doorbell. Only the last is signalled.

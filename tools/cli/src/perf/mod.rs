@@ -18,9 +18,11 @@ use std::io::{self, IsTerminal};
 use std::net::TcpListener;
 
 use anyhow::{Context, Result, anyhow};
+use hcakit::cm::Target;
+use hcakit::{Networked, Stream, StreamListener, StreamOptions};
 
 pub use self::arguments::Arguments;
-use self::channel::{Channel, Message};
+use self::channel::{Channel, Message, keep_calling};
 use self::peer::Peer;
 use self::plan::Plan;
 use self::report::Reporter;
@@ -55,22 +57,34 @@ fn alone(arguments: &Arguments, choice: &Choice, output: &Output) -> Result<()> 
         format!("on {}, in loopback", device.title())
     };
     let (other, shares_adapter) = (twin.as_ref().unwrap_or(&device), twin.is_none());
+    let target = arguments.rdma_cm.then(|| meeting::target_of(other)).transpose()?;
     let peer = Peer::Local { device: other, shares_adapter, server: None };
-    measure(arguments, &device, &plans, peer, Reporter::new(output, ends))?;
+    measure(arguments, &device, &plans, peer, target, Reporter::new(output, ends))?;
     twin.map_or(Ok(()), Device::close).and(device.close())
 }
 
 fn connect(server: &str, arguments: &Arguments, choice: &Choice, output: &Output) -> Result<()> {
-    let addresses = meeting::resolve(server, arguments.port)?;
+    let addresses = match arguments.rdma_cm {
+        true => vec![meeting::address_for(choice, server, arguments.port)?],
+        false => meeting::resolve(server, arguments.port)?,
+    };
     let device = choice.open(output)?;
     let plans = arguments.plans(&device.adapter)?;
+    let target = arguments.rdma_cm.then(|| meeting::target(&device, addresses[0], arguments.gid));
+    let target = target.transpose()?;
     device.adapter.wait_for_port(TIME_TO_LINK)?;
-    let mut channel = Channel::connect(&addresses).map_err(|cause| {
-        let test = arguments.test;
-        anyhow!("cannot reach {addresses:?}: {cause}; start `hcakit perf {test} --listen` there")
+    let call = || {
+        let Some(target) = target else { return Channel::connect(&addresses) };
+        let network = device.adapter.network().map_err(io::Error::other)?;
+        let stream = Stream::connect(&network, target, &StreamOptions::default())?;
+        Ok(Channel::over_rdma(stream, "server"))
+    };
+    let mut channel = keep_calling(call).map_err(|cause| {
+        let call = format!("perf {}{}", arguments.test, if arguments.rdma_cm { " -R" } else { "" });
+        anyhow!("cannot reach {addresses:?}: {cause}; start `hcakit {call} --listen` there")
     })?;
     let reporter = Reporter::new(output, format!("from {} to {}", device.title(), channel.peer));
-    let outcome = measure(arguments, &device, &plans, Peer::Remote(&mut channel), reporter)
+    let outcome = measure(arguments, &device, &plans, Peer::Remote(&mut channel), target, reporter)
         .and_then(|()| channel.send(&Message::Goodbye));
     channel.conclude(outcome)?;
     device.close()
@@ -78,13 +92,23 @@ fn connect(server: &str, arguments: &Arguments, choice: &Choice, output: &Output
 
 fn listen(address: &str, arguments: &Arguments, choice: &Choice, output: &Output) -> Result<()> {
     let addresses = meeting::resolve(address, arguments.port)?;
-    let listener = TcpListener::bind(&*addresses).with_context(|| {
+    let tcp = (!arguments.rdma_cm).then(|| TcpListener::bind(&*addresses));
+    let tcp = tcp.transpose().with_context(|| {
         format!("cannot listen at {addresses:?}, so choose another address or -p")
     })?;
     let device = choice.open(output)?;
     device.adapter.wait_for_port(TIME_TO_LINK)?;
-    output.announce(format_args!("waiting for a client at {}", listener.local_addr()?));
-    let mut channel = Channel::accept(listener)?;
+    let announce = |place: String| output.announce(format_args!("waiting for a client at {place}"));
+    let mut channel = if let Some(listener) = tcp {
+        announce(listener.local_addr()?.to_string());
+        Channel::over_tcp(listener.accept()?.0, "client")?
+    } else {
+        let address = meeting::address_for(choice, address, arguments.port)?;
+        let listener =
+            StreamListener::bind(&device.adapter.network()?, address, &StreamOptions::default())?;
+        announce(meeting::describe(&device, listener.local_addr())?);
+        Channel::over_rdma(listener.accept()?, "client")
+    };
     let mut reporter =
         Reporter::new(output, format!("from {} to {}", channel.peer, device.title()));
     let outcome = server::serve(&device, arguments.test, &mut channel, &mut reporter);
@@ -98,9 +122,10 @@ fn measure(
     device: &Device,
     plans: &[Plan],
     mut peer: Peer<'_>,
+    target: Option<Target>,
     reporter: Reporter<'_>,
 ) -> Result<()> {
     let plots = arguments.plot || plans.len() == 1 && io::stdout().is_terminal();
     let mut reporter = reporter.for_client(plans.len(), plots)?;
-    plans.iter().try_for_each(|&plan| client::run(device, plan, &mut peer, &mut reporter))
+    plans.iter().try_for_each(|&plan| client::run(device, plan, &mut peer, target, &mut reporter))
 }

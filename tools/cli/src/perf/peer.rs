@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hcakit::cm::{CmOptions, Service, Target};
+use hcakit::{Mtu, Networked};
 
 use super::channel::{Channel, Message};
 use super::end::{End, Offer, Tally};
-use super::plan::Plan;
 use super::report::Measurement;
 use super::server::Server;
 use crate::device::Device;
@@ -18,20 +19,45 @@ pub enum Peer<'a> {
 }
 
 impl Peer<'_> {
-    /// Has the server get ready for a plan.
-    pub fn begin(&mut self, plan: Plan, client: Offer) -> Result<Offer> {
-        match self {
+    /// Has the server get ready for the client's plan, and connects the two. `target` is where the
+    /// connection manager finds the server. It gives the server's offer and the path MTU.
+    pub fn begin(
+        &mut self,
+        own: &Device,
+        client: &mut End,
+        target: Option<Target>,
+    ) -> Result<(Offer, Mtu)> {
+        let plan = client.plan;
+        let offer = match self {
             Self::Local { device, server, .. } => {
-                server.insert(Box::new(Server::new(device, plan, &client)?)).end.offer()
+                server.insert(Box::new(Server::new(device, plan)?)).offer()?
             }
             Self::Remote(channel) => {
-                channel.send(&Message::Begin(plan, client))?;
+                channel.send(&Message::Begin(plan, client.offer()?))?;
                 match channel.expect()? {
-                    Message::Ready(offer) => Ok(offer),
-                    _ => Err(channel.out_of_turn()),
+                    Message::Ready(offer) => offer,
+                    _ => return Err(channel.out_of_turn()),
                 }
             }
+        };
+        if let Some(found @ Target { service: Service::Ip(address), .. }) = target {
+            let (ip, port) = (address.ip(), offer.port.context("the server does not listen")?);
+            let target = Target { service: Service::Ip((ip, port).into()), ..found };
+            let network = own.adapter.network()?;
+            // A server on this thread would wait in vain for a request that finds no way.
+            network.resolve(target.gid.unwrap_or(ip.into()))?;
+            let options = CmOptions { queue_pair: plan.connect_options(), ..CmOptions::default() };
+            for lane in &client.lanes {
+                let connection = network.start_connect(target, &lane.control, &options)?;
+                self.server().map_or(Ok(()), Server::accept)?;
+                connection.wait_established()?;
+                client.connections.push(connection);
+            }
         }
+        if let Some(server) = self.server() {
+            server.end.connect(&client.offer()?)?;
+        }
+        client.connect(&offer).map(|mtu| (offer, mtu))
     }
 
     /// The server, if it is this thread's to drive.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use hcakit::{Adapter, Error, Mtu, Transport};
+use hcakit::{Adapter, ConnectOptions, Error, Mtu, Transport};
 use serde::{Deserialize, Serialize};
 
 use crate::output::wrong_call;
@@ -121,6 +121,7 @@ pub struct Plan {
     pub shared_receives: bool,
     pub events: bool,
     pub verify: bool,
+    pub rdma_cm: bool,
 }
 
 impl Plan {
@@ -150,6 +151,9 @@ impl Plan {
             (Connection::Rc, _) | (_, Operation::Send) | (Connection::Uc, Operation::Write) => {}
             _ => wrong_call!("{connection} cannot run {test}; use -c RC"),
         }
+        if self.rdma_cm && !self.is_reliable() {
+            wrong_call!("-R makes RC connections, so leave -c out");
+        }
         if self.shared_receives && !self.uses_receives() {
             wrong_call!("{test} posts no receives, so leave --use-srq out");
         }
@@ -157,6 +161,11 @@ impl Plan {
             wrong_call!("this needs over 2 GiB for arriving messages; lower --size or --qp");
         }
         Ok(())
+    }
+
+    pub fn connect_options(&self) -> ConnectOptions {
+        let (mtu, ack_timeout) = (self.mtu, Some(self.ack_timeout));
+        ConnectOptions { mtu, ack_timeout, ..ConnectOptions::default() }
     }
 
     pub fn is_reliable(&self) -> bool {

@@ -1,9 +1,11 @@
 //! The end that answers.
 
+use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use hcakit::Mtu;
+use hcakit::Networked;
+use hcakit::cm::{CmOptions, Listener, Service};
 
 use super::channel::{Channel, Message, PATIENCE, TICK, TIME_TO_SET_UP};
 use super::end::{End, Heard, Offer, Role, Tally};
@@ -14,16 +16,36 @@ use crate::device::Device;
 #[derive(Debug)]
 pub struct Server {
     pub end: End,
-    mtu: Mtu,
+    listener: Option<Listener>,
     /// The answers that have yet to be posted.
     owed: Vec<Heard>,
 }
 
 impl Server {
-    pub fn new(device: &Device, plan: Plan, client: &Offer) -> Result<Self> {
+    pub fn new(device: &Device, plan: Plan) -> Result<Self> {
         plan.check(&device.adapter)?;
-        let mut end = End::new(device, plan, Role::Server)?;
-        Ok(Self { mtu: end.connect(client)?, end, owed: Vec::new() })
+        let anywhere = SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0));
+        let listener = plan.rdma_cm.then(|| device.adapter.network()?.listen(anywhere, 1));
+        let end = End::new(device, plan, Role::Server)?;
+        Ok(Self { end, listener: listener.transpose()?, owed: Vec::new() })
+    }
+
+    pub fn offer(&self) -> Result<Offer> {
+        let mut offer = self.end.offer()?;
+        if let Some(Service::Ip(address)) = self.listener.as_ref().map(Listener::service) {
+            offer.port = Some(address.port());
+        }
+        Ok(offer)
+    }
+
+    /// Accepts the next lane's connection. The client asks for them one by one, in order.
+    pub fn accept(&mut self) -> Result<()> {
+        let End { plan, lanes, connections, .. } = &mut self.end;
+        let (listener, lane) = (self.listener.as_ref(), lanes.get(connections.len()));
+        let (listener, lane) = listener.zip(lane).context("no connection is expected")?;
+        let options = CmOptions { queue_pair: plan.connect_options(), ..CmOptions::default() };
+        connections.push(listener.next(TIME_TO_SET_UP)?.accept(&lane.control, &options)?);
+        Ok(())
     }
 
     /// Takes what has arrived and answers it. It is false if there was nothing to do.
@@ -116,10 +138,19 @@ pub fn serve(
         if plan.test != test {
             bail!("the client runs {} and the server {test}; start both with one test", plan.test);
         }
-        let mut server =
-            Server::new(device, plan, &offer).context("cannot run the client's test")?;
-        channel.send(&Message::Ready(server.end.offer()?))?;
-        reporter.begin(&plan, server.mtu, &offer);
+        let unfit = "cannot run the client's test";
+        let mut server = Server::new(device, plan).context(unfit)?;
+        let ready = Message::Ready(server.offer()?);
+        // The connection manager needs the client's part. Without it, this end connects first.
+        if plan.rdma_cm {
+            channel.send(&ready)?;
+            (0..plan.queue_pairs).try_for_each(|_| server.accept())?;
+        }
+        let mtu = server.end.connect(&offer).context(unfit)?;
+        if !plan.rdma_cm {
+            channel.send(&ready)?;
+        }
+        reporter.begin(&plan, mtu, &offer);
         let measurement = server.run(channel)?;
         let tally = server.finish(&measurement)?;
         channel.send(&Message::Counted(tally))?;

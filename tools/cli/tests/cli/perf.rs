@@ -128,3 +128,17 @@ fn a_dead_link_ends_the_test() {
         .exits(1)
         .complains("no message has got through");
 }
+
+#[test]
+fn the_connection_manager_connects_the_ends_on_each_kind_of_network() {
+    for (call, mtu) in [
+        ("write-bw -d emu:mlx5 -q 3", 4096),
+        ("read-bw -d emu:mlx5 --addr 192.0.2.1/24 -m 512", 512),
+        ("send-lat -d emu:mlx5,link=ib --use-srq", 4096),
+        ("atomic-bw -d emu:mlx5 --addr fd00::1 --vlan 7 --ethernet-mtu 1500", 1024),
+    ] {
+        let report = report(&format!("perf {call} -R -n 20 --verify"));
+        assert_eq!((column(&report, "iterations"), &report["mtu"]), (vec![20], &mtu.into()));
+    }
+    run("perf send-bw -d emu:mlx5 -R -c UD").exits(2).complains("-R makes RC connections");
+}

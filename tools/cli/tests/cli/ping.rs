@@ -1,5 +1,7 @@
 //! `hcakit ping` in two processes on an emulator's switch.
 
+use rustix::process::Signal;
+
 use crate::program::{Ended, Running, run};
 use crate::split::Switch;
 
@@ -31,6 +33,38 @@ fn both_ends_verify_every_ping() {
         assert!(report["round_trip_us"]["min"].as_f64() <= report["round_trip_us"]["max"].as_f64());
         assert_eq!(server.wait().json(0)["pings"], 3);
     }
+}
+
+#[test]
+fn infiniband_needs_the_gid_that_the_server_shows() {
+    let switch = Switch::of("mlx5,link=ib");
+    let (server, place) = server(&switch, ",link=ib");
+    let gid = place.split_once("GID ").unwrap().1;
+    client(&switch, ",link=ib 192.0.2.1").exits(2).complains("add --gid");
+    let report = client(&switch, &format!(",link=ib 192.0.2.1 --gid {gid} -C 2")).json(0);
+    assert_eq!((&report["pings"], &server.wait().json(0)["pings"]), (&2.into(), &2.into()));
+}
+
+#[test]
+fn a_persistent_server_outlasts_bad_clients_and_ends_at_a_signal() {
+    let switch = Switch::new();
+    let (server, _) = server(&switch, " -P");
+    client(&switch, " 192.0.2.1:1").exits(1).complains("cannot connect to 192.0.2.1:1");
+    client(&switch, ",corrupt=0.02,seed=1 192.0.2.1 -S 65535").exits(1).complains("is corrupt");
+    let mut endless = Running::start(&format!("ping 192.0.2.1 {} {CLIENT}", switch.device()));
+    endless.awaits("pinging");
+    endless.signal(Signal::INT);
+    let pings = endless.wait().json(0)["pings"].clone();
+    server.signal(Signal::TERM);
+    assert!(server.wait().json(0)["pings"].as_u64() > pings.as_u64());
+}
+
+#[test]
+fn the_server_verifies_too() {
+    let switch = Switch::new();
+    let (server, _) = server(&switch, ",corrupt=0.02,seed=1");
+    client(&switch, " 192.0.2.1 -S 65535").exits(1);
+    server.wait().exits(1).complains("is corrupt: the byte at offset");
 }
 
 #[test]

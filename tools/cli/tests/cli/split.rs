@@ -149,3 +149,19 @@ fn a_dead_or_frozen_peer_ends_the_test() {
     client.signal(Signal::STOP);
     server.wait().json(1);
 }
+
+#[test]
+fn with_the_connection_manager_the_ends_meet_on_the_fabric_alone() {
+    for (link, test) in [("eth", "write-bw"), ("ib", "read-lat")] {
+        let switch = Switch::of(&format!("mlx5,link={link}"));
+        let call = format!("{},link={link} -R", switch.perf(test));
+        let mut server = Running::start(&format!("{call} --addr 192.0.2.1/24 --listen"));
+        let place = server.awaits("waiting for a client at");
+        let gid =
+            place.split_once("GID").map(|(_, gid)| format!("--gid {gid}")).unwrap_or_default();
+        let options = "--addr 192.0.2.2/24 192.0.2.1 -s 5000 -n 30 -q 3 --verify --json";
+        let client = run(&format!("{call} {gid} {options}")).json(0);
+        assert_eq!(column(&client, "messages"), [90]);
+        assert_eq!(server.wait().json(0)["results"], client["results"]);
+    }
+}

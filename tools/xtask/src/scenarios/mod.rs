@@ -29,6 +29,7 @@ mod linux_mlx5_ib;
 mod linux_mlx5_roce;
 mod rdma_core_vfio;
 mod rxe;
+mod sdp;
 mod tshark;
 mod verbs;
 mod verbs_udp;
