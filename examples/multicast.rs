@@ -23,7 +23,7 @@ struct Arguments {
     #[arg(long)]
     stay: bool,
     /// The groups, which are made if need be
-    #[arg(default_value = "ff12:a01b:fe80::1")]
+    #[arg(default_value = "ff12:4843::1")]
     groups: Vec<Gid>,
 }
 

@@ -26,7 +26,7 @@ fn lid(host: &Host) -> Lid {
 }
 
 fn group(number: u64) -> Gid {
-    Gid::new(0xff12_a01b_fe80_0000, Guid(number))
+    Gid::new(0xff12_4843_0000_0000, Guid(number))
 }
 
 fn switch<R>(lan: &Lan, visit: impl FnOnce(&mut InfinibandSwitch) -> R) -> R {

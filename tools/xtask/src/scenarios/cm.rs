@@ -13,6 +13,7 @@ const MESSAGES: [&str; 4] = ["0x0010", "0x0013", "0x0014", "0x0015"];
 const RPING_PORT: &str = "0x1c06";
 
 pub fn run(lab: &Lab) -> Result<()> {
+    super::cm_ib::run(lab)?;
     super::sdp::check(lab)?;
     let capture = lab.folder().join("wire.pcap").to_string_lossy().into_owned();
     run_beside_rxe(lab, "cm.sh", &[&format!("emu:mlx5,pcap={capture}")])?;

@@ -23,6 +23,7 @@ macro_rules! scenarios {
 }
 
 mod cm;
+mod cm_ib;
 mod harness;
 mod layouts;
 mod linux_mlx5_ib;
