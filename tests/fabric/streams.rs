@@ -77,6 +77,15 @@ fn each_direction_ends_on_its_own_on_every_kind_of_network() {
 }
 
 #[test]
+fn a_host_can_call_itself() {
+    let (_lan, _a, b) = Lan::ethernet_pair();
+    let [mut client, server] = pair(&b, &b, &Default::default());
+    client.write_all(b"me").unwrap();
+    client.close().unwrap();
+    assert_eq!(read_all(&server), (b"me".into(), None));
+}
+
+#[test]
 fn a_port_is_taken_once_and_refuses_calls_when_it_is_free() {
     let (_lan, a, b) = Lan::ethernet_pair();
     let (address, options) = (at("10.0.0.2:7"), StreamOptions::default());
