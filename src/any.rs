@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use hcakit_mlx5::{self as mlx5, Mlx5};
 use hcakit_verbs::driver::{
-    CompletionRing, Cursor, Device, Entry, EthernetPlan, Family, Fault, Handle, NewEthernet, NewQp,
-    Operation, QpPlan, ReceiveRing, ReceiveWindow, SendLedger, SendRing,
+    CompletionRing, Cursor, Device, Entry, EthernetPlan, Family, Fault, Handle, KeyChange,
+    NewEthernet, NewQp, Operation, QpPlan, ReceiveRing, ReceiveWindow, SendLedger, SendRing,
 };
-use hcakit_verbs::{CqHandle, Payload, Refused, Request, Result, SrqHandle, Target, Wake};
+use hcakit_verbs::{CqHandle, Payload, Refused, Request, Result, SrqHandle, Target, Wake, Why};
 
 /// The driver of an [`Adapter`](crate::Adapter), whichever it is.
 pub type AnyFamily = Any<Mlx5>;
@@ -43,8 +43,10 @@ unsafe impl Family for AnyFamily {
         each!(self, family => family.device())
     }
 
-    fn create_cq(&self, entries: u32) -> Result<(Self::Completions, CqHandle)> {
-        each!(self, family, Wrap => family.create_cq(entries).map(|(ring, cq)| (Wrap(ring), cq)))
+    fn create_cq(&self, entries: u32, node: Option<u32>) -> Result<(Self::Completions, CqHandle)> {
+        each!(self, family, Wrap => {
+            family.create_cq(entries, node).map(|(ring, cq)| (Wrap(ring), cq))
+        })
     }
 
     fn create_qp(&self, plan: &QpPlan<'_>) -> Result<NewQp<Self::Sends, Self::Receives>> {
@@ -101,6 +103,20 @@ impl<M: SendRing> SendRing for Any<M> {
     ) -> std::result::Result<(), Refused<P>> {
         // SAFETY: the caller's promise.
         unsafe { each!(self, ring => ring.push(cursor, operation, payload, request)) }
+    }
+
+    unsafe fn push_key(
+        &mut self,
+        cursor: &mut Cursor,
+        change: &KeyChange<'_>,
+        request: Request,
+    ) -> std::result::Result<(), Why> {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, ring => ring.push_key(cursor, change, request)) }
+    }
+
+    fn ledger(&self) -> &Arc<SendLedger> {
+        each!(self, ring => ring.ledger())
     }
 
     #[inline(always)]

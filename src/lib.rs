@@ -20,12 +20,12 @@ pub use hcakit_hal as hal;
 pub use hcakit_verbs::{
     Access, AdapterInfo, Address, Buf, Cause, Clock, Completion, ConnectOptions, Connected,
     Counter, CqHandle, DATAGRAM_HEADER, Datagram, Destination, DmaAccess, Endpoint, Error,
-    Ethernet, EthernetControl, Event, Failure, Features, Filter, Flow, Freed, Gid, Guid, Handler,
-    Inline, Lid, Limits, LinkLayer, LocalAddress, LocalKey, MacAddr, Mtu, Offload, PageSize, Path,
-    Payload, Pkey, Placement, Pool, PortInfo, PortState, Post, PostDatagram, PostFrame, Protocol,
-    Psn, Push, Qkey, QpOptions, QpState, QpStatus, Qpn, Received, Refused, Region, Remote,
-    RemoteKey, Request, Result, Retries, Route, Sent, Span, SrqHandle, Target, Ticks, Transition,
-    Transport, Wake, Why, Work, driver::Service,
+    Ethernet, EthernetControl, Event, Failure, FastKey, Features, Filter, Flow, ForeignRegion,
+    Freed, Gid, Guid, Handler, Inline, Lid, Limits, LinkLayer, LocalAddress, LocalKey, MacAddr,
+    Mtu, NotRegistered, Offload, PageSize, Path, Payload, Pkey, Placement, Pool, PortInfo,
+    PortState, Post, PostDatagram, PostFrame, Protocol, Psn, Push, Qkey, QpOptions, QpState,
+    QpStatus, Qpn, Received, Refused, Region, Remote, RemoteKey, Request, Result, Retries, Route,
+    Sent, Span, SrqHandle, Target, Ticks, Transition, Transport, Wake, Why, Work, driver::Service,
 };
 pub use host::{HostAdapter, host_adapters, is_emulated};
 pub use open::{OpenOptions, ServiceMode, open};

@@ -1,6 +1,7 @@
 //! A function's IOMMU domain, and the mappings in it.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -84,7 +85,7 @@ impl Domain {
         let host = pages.start();
         // SAFETY: the mapping gets the pages, and frees them only after unmapping them.
         let mut mapping = unsafe { self.map(host, len, placement.access, congruence) }?;
-        mapping.pages = Some(pages);
+        mapping.pages = Some(Box::new(pages));
         Ok((host, mapping))
     }
 
@@ -151,14 +152,14 @@ impl Congruence {
     }
 }
 
-/// One IOMMU mapping, and the pages behind it unless they are a caller's.
+/// One IOMMU mapping, and what owns the pages behind it unless a caller does.
 #[derive(Debug)]
 pub(crate) struct Mapping {
     /// `None` once unmapped or leaked.
     domain: Option<Arc<Domain>>,
     pub iova: Iova,
     len: usize,
-    pages: Option<Pages>,
+    pub pages: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Mapping {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io;
 
-use crate::FreePages;
+use crate::{DmaAccess, FreePages};
 
 /// A result whose error is an [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
@@ -63,6 +63,26 @@ pub enum Error {
         needed: u64,
         /// The most bytes that one mapping could have.
         longest: u64,
+    },
+    /// The kernel would write a file's pages back while the adapter changes them.
+    #[error(
+        "the shared mapping of {path:?} cannot be pinned for writing, as VFIO allows that only on \
+         tmpfs or hugetlbfs; move the file there, map it privately, or register it read-only"
+    )]
+    FileMapping {
+        /// The file.
+        path: String,
+    },
+    /// A caller's memory is not there, or is protected.
+    #[error(
+        "address {address:#x} is not mapped for {access:?} access; check the range and its \
+         protection"
+    )]
+    NotMapped {
+        /// The first such address.
+        address: usize,
+        /// What was asked for.
+        access: DmaAccess,
     },
     /// An access is outside its memory.
     #[error("{len} bytes at offset {offset} do not fit in {size} bytes of DMA memory")]

@@ -15,11 +15,11 @@ use crate::{DmaMapping, Error, Result};
 /// Pinned memory that an adapter can reach.
 ///
 /// Dropping it unmaps and then frees it. It is leaked instead if the unmapping fails, or in a
-/// forked child, which does not inherit it.
+/// forked child, which inherits it only if it was adopted.
 #[derive(Debug)]
 pub struct DmaMemory {
     host: NonNull<u8>,
-    mapping: DmaMapping,
+    pub(crate) mapping: DmaMapping,
 }
 
 // SAFETY: the mapping owns the memory, and every access is volatile or atomic.
@@ -39,7 +39,7 @@ pub(crate) fn check_bounds(offset: usize, len: usize, size: usize) -> Result<()>
 impl DmaMemory {
     /// # Safety
     ///
-    /// `host` must be aligned to 64 bytes, and `mapping` must keep its length from there allocated.
+    /// `mapping` must keep its length from `host` allocated.
     pub(crate) unsafe fn new(host: NonNull<u8>, mapping: DmaMapping) -> Self {
         Self { host, mapping }
     }

@@ -43,11 +43,16 @@ fn slab_of(iova: u64) -> u64 {
 }
 
 impl Slabs {
-    /// Takes `len` bytes, a power of two below [`SLAB`].
-    pub fn take(&mut self, domain: &Arc<Domain>, len: usize) -> Result<Block> {
+    /// Takes `len` bytes, a power of two below [`SLAB`]. `placement` must always be the same.
+    pub fn take(
+        &mut self,
+        domain: &Arc<Domain>,
+        len: usize,
+        placement: Placement,
+    ) -> Result<Block> {
         let (mut size, iova) = match self.free.range((len, 0)..).next() {
             Some(&block) => block,
-            None => (SLAB, self.grow(domain)?),
+            None => (SLAB, self.grow(domain, placement)?),
         };
         self.free.remove(&(size, iova));
         while size > len {
@@ -61,8 +66,8 @@ impl Slabs {
         Ok(Block { iova: Iova(iova), host: slab.host + offset, used_before })
     }
 
-    fn grow(&mut self, domain: &Arc<Domain>) -> Result<u64> {
-        let (host, mapping) = domain.allocate(SLAB, Placement::default(), Congruence::Natural)?;
+    fn grow(&mut self, domain: &Arc<Domain>, placement: Placement) -> Result<u64> {
+        let (host, mapping) = domain.allocate(SLAB, placement, Congruence::Natural)?;
         let (Iova(iova), host) = (mapping.iova, host.expose_provenance().get());
         self.slabs.insert(iova, Slab { mapping, host, fresh_from: 0 });
         Ok(iova)

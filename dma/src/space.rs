@@ -1,6 +1,8 @@
 //! One function's view of memory.
 #![allow(unsafe_code)]
 
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -20,7 +22,8 @@ const SMALLEST_BLOCK: usize = 64;
 #[derive(Debug)]
 pub struct DmaSpace {
     domain: Arc<Domain>,
-    slabs: Mutex<Slabs>,
+    /// By the NUMA node that was asked for.
+    slabs: Mutex<BTreeMap<Option<u32>, Slabs>>,
     quarantined: Mutex<Vec<Backing>>,
 }
 
@@ -28,7 +31,7 @@ pub struct DmaSpace {
 #[derive(Debug)]
 enum Backing {
     Whole(Mapping),
-    Carved { iova: Iova, len: usize },
+    Carved { iova: Iova, len: usize, node: Option<u32> },
 }
 
 impl DmaSpace {
@@ -63,13 +66,20 @@ impl DmaSpace {
     /// The length is rounded up to a power of two of at least 64. Both the IOVA and the host address
     /// are multiples of it.
     pub fn allocate_small(self: &Arc<Self>, len: usize) -> Result<DmaMemory> {
+        self.allocate_small_on(len, None)
+    }
+
+    /// [`allocate_small`](Self::allocate_small) with a [`Placement::node`].
+    pub fn allocate_small_on(self: &Arc<Self>, len: usize, node: Option<u32>) -> Result<DmaMemory> {
+        let placement = Placement { node, ..Placement::default() };
         let len = self.domain.whole_pages(len, SMALLEST_BLOCK)?.next_power_of_two();
         if len >= SLAB {
-            return self.allocate_whole(len, Placement::default(), Congruence::Natural);
+            return self.allocate_whole(len, placement, Congruence::Natural);
         }
-        let block = self.slabs.lock().take(&self.domain, len)?;
+        let block =
+            self.slabs.lock().entry(node).or_default().take(&self.domain, len, placement)?;
         let host = NonZero::new(block.host).expect("no mapping is at address 0");
-        let lease = self.lease(block.iova, len, Backing::Carved { iova: block.iova, len });
+        let lease = self.lease(block.iova, len, Backing::Carved { iova: block.iova, len, node });
         // SAFETY: the slab stays mapped while a block of it is out, and no two blocks overlap.
         let memory = unsafe { DmaMemory::new(NonNull::with_exposed_provenance(host), lease) };
         if block.used_before {
@@ -105,6 +115,35 @@ impl DmaSpace {
         Ok(self.lease(mapping.iova + lead_in as u64, len, Backing::Whole(mapping)))
     }
 
+    /// [`map_foreign`](Self::map_foreign) for memory that has an owner, which is dropped once the
+    /// adapter cannot reach the memory, and leaked if that is never certain.
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay allocated until `owner` is dropped. The result's accessors may be used
+    /// only as its protection, and any references to it, allow.
+    pub unsafe fn adopt(
+        self: &Arc<Self>,
+        start: NonNull<u8>,
+        len: usize,
+        access: DmaAccess,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Result<DmaMemory> {
+        // SAFETY: the mapping gets the owner, and drops it only after unmapping.
+        unsafe {
+            let mut lease = self.map_foreign(start, len, access)?;
+            if let Some(Backing::Whole(mapping)) = &mut lease.backing {
+                mapping.pages = Some(owner);
+            }
+            Ok(DmaMemory::new(start, lease))
+        }
+    }
+
+    /// Whether `memory` was mapped here, so that its IOVA means something to this function.
+    pub fn has(self: &Arc<Self>, memory: &DmaMemory) -> bool {
+        Arc::ptr_eq(self, &memory.mapping.space)
+    }
+
     /// Resets the function and, if that succeeds, frees what was in quarantine.
     pub fn reset_function(&self) -> Result<()> {
         self.domain.check_process()?;
@@ -137,8 +176,10 @@ impl DmaSpace {
     fn release(&self, backing: Backing) -> Result<()> {
         match backing {
             Backing::Whole(mut mapping) => mapping.unmap(),
-            Backing::Carved { iova, len } => {
-                self.domain.check_process().map(|()| self.slabs.lock().give_back(iova, len))
+            Backing::Carved { iova, len, node } => {
+                self.domain.check_process()?;
+                self.slabs.lock().entry(node).or_default().give_back(iova, len);
+                Ok(())
             }
         }
     }
@@ -149,7 +190,9 @@ impl Drop for DmaSpace {
         for backing in self.quarantined.get_mut() {
             match backing {
                 Backing::Whole(mapping) => mapping.leak(),
-                Backing::Carved { iova, .. } => self.slabs.get_mut().leak(*iova),
+                Backing::Carved { iova, node, .. } => {
+                    self.slabs.get_mut().entry(*node).or_default().leak(*iova)
+                }
             }
         }
     }

@@ -75,15 +75,28 @@ impl<F: Family> Adapter<F> {
 
     /// Makes a protection domain: queue pairs, and the memory that they and their peers can use.
     pub fn domain(&self) -> Result<Domain<F>> {
-        Ok(Domain { handle: self.family.device().create_domain()?, family: self.family.clone() })
+        let handle = self.family.device().create_domain()?;
+        Ok(Domain { handle, family: self.family.clone(), relaxed: false })
     }
 
     /// Makes a completion queue. [`completions_for`](Self::completions_for) says how many entries
     /// each queue pair needs.
     pub fn completion_queue(&self, entries: u32) -> Result<CompletionQueue<F>> {
+        self.completion_queue_on(entries, None)
+    }
+
+    /// [`completion_queue`](Self::completion_queue) with its ring on the NUMA node of your choice.
+    /// `None` prefers the adapter's.
+    pub fn completion_queue_on(
+        &self,
+        entries: u32,
+        numa_node: Option<u32>,
+    ) -> Result<CompletionQueue<F>> {
         let most = self.info().limits.completion_entries;
         Error::check("a completion queue's entries", entries.into(), 1, most.into())?;
-        self.family.create_cq(entries).map(|(ring, handle)| CompletionQueue::new(ring, handle))
+        self.family
+            .create_cq(entries, numa_node)
+            .map(|(ring, handle)| CompletionQueue::new(ring, handle))
     }
 
     /// The entries that a queue pair reserves for its sends, and for its receives. They can be more

@@ -16,9 +16,22 @@ use crate::{
 pub struct Domain<F: Family> {
     pub(crate) family: F,
     pub(crate) handle: Handle,
+    pub(crate) relaxed: bool,
 }
 
 impl<F: Family> Domain<F> {
+    /// The same domain, whose new pools, regions and keys let the bus reorder the adapter's accesses.
+    /// Some processors need that for their full bandwidth.
+    ///
+    /// A completion still follows its data. But the last word of a peer's write may now arrive before
+    /// the rest, so [`Region::load`] no longer shows that the whole write is there.
+    pub fn with_relaxed_ordering(&self) -> Result<Self> {
+        if !self.family.device().info().features.relaxed_ordering {
+            return Err(Error::Unsupported("relaxed ordering".into()));
+        }
+        Ok(Self { relaxed: true, ..self.clone() })
+    }
+
     /// Makes `count` buffers of `size` bytes, near the adapter.
     pub fn pool(&self, count: usize, size: usize) -> Result<Pool> {
         self.pool_in(count, size, Placement::default())
@@ -29,7 +42,8 @@ impl<F: Family> Domain<F> {
         let longest = self.family.device().info().limits.message_bytes;
         Error::check("a buffer's size", size as u64, 1, longest.into())?;
         Error::check("a pool's count", count as u64, 1, u32::MAX.into())?;
-        let (memory, key) = self.allocate(count * Pool::stride(size), placement, None)?;
+        let memory = self.allocate(count * Pool::stride(size), placement)?;
+        let key = self.key(&memory, placement.access, None)?;
         // SAFETY: the memory is fresh, zeroed and long enough, and its key is for local use only.
         unsafe { Pool::new(key, memory.as_ptr(), count, size as u32) }
     }
@@ -42,33 +56,42 @@ impl<F: Family> Domain<F> {
     /// [`region`](Self::region) on the pages and the NUMA node of your choice.
     pub fn region_in(&self, len: usize, access: Access, placement: Placement) -> Result<Region> {
         Error::check("a region's length", len as u64, 1, isize::MAX as u64)?;
-        if placement.access == DmaAccess::Read && (access.write || access.atomic) {
-            return Err(Error::Invalid(
-                "peers cannot write memory that is mapped read-only".into(),
-            ));
-        }
-        let (memory, registration) = self.allocate(len, placement, Some(access))?;
-        Ok(Region { registration, memory })
+        self.region_of(self.allocate(len, placement)?, placement.access, access)
     }
 
-    fn allocate(
+    fn allocate(&self, len: usize, placement: Placement) -> Result<Arc<DmaMemory>> {
+        Ok(Arc::new(self.family.device().space().allocate(len, placement)?))
+    }
+
+    pub(crate) fn region_of(
         &self,
-        len: usize,
-        placement: Placement,
+        memory: Arc<DmaMemory>,
+        local: DmaAccess,
+        access: Access,
+    ) -> Result<Region> {
+        let registration = self.key(&memory, local, Some(access))?;
+        Ok(Region { registration, memory, local, handed_over: None })
+    }
+
+    /// Makes a key for memory that was mapped for this adapter with `local` access.
+    pub(crate) fn key(
+        &self,
+        pages: &Arc<DmaMemory>,
+        local: DmaAccess,
         access: Option<Access>,
-    ) -> Result<(Arc<DmaMemory>, Registration)> {
-        let device = self.family.device();
-        let pages = Arc::new(device.space().allocate(len, placement)?);
+    ) -> Result<Registration> {
+        access.unwrap_or_default().check(local)?;
         let memory = Memory {
             address: pages.as_ptr().addr().get() as u64,
             iova: pages.iova(),
-            len: len as u64,
-            writable: placement.access == DmaAccess::ReadWrite,
+            len: pages.len() as u64,
+            writable: local == DmaAccess::ReadWrite,
+            relaxed: self.relaxed,
             access,
             owner: Box::new(pages.clone()),
         };
         // SAFETY: it describes the pages, which its owner keeps mapped.
-        Ok((pages, unsafe { device.register(&self.handle, memory) }?))
+        unsafe { self.family.device().register(&self.handle, memory) }
     }
 
     /// Makes a reliable connected (RC) queue pair. Receives can be posted at once, and sends once it
@@ -120,6 +143,9 @@ impl<F: Family> Domain<F> {
             return Err(Error::Invalid(
                 "a queue pair on a shared queue must use that queue's completion queue".into(),
             ));
+        }
+        if options.fast_keys && transport != Transport::Reliable {
+            return Err(Error::Invalid("`fast_keys` needs a reliable connection".into()));
         }
         let notes = Arc::new(QpNotes::default());
         notes.start(transport == Transport::Datagram, options.first_psn);

@@ -36,6 +36,8 @@ pub enum Work {
     Read,
     /// A compare-and-swap or a fetch-and-add.
     Atomic,
+    /// Binding or invalidating a key.
+    Key,
     /// A receive.
     Receive,
     /// Any other request of a send queue, or one that the adapter never reported on.
@@ -65,7 +67,7 @@ pub enum Cause {
     #[error("the peer's write with immediate data named memory that it may not write")]
     LocalAccess,
     /// A memory window or fast registration failed.
-    #[error("the key could not be bound or invalidated; it may be in the wrong state")]
+    #[error("the key could not be bound or invalidated; a valid key must be invalidated first")]
     KeyOperation,
     /// An unexpected response.
     #[error("the peer's answer made no sense; check that both ends use one MTU")]
@@ -106,6 +108,7 @@ impl fmt::Display for Failure {
             Work::Write => "write",
             Work::Read => "read",
             Work::Atomic => "atomic",
+            Work::Key => "change of a key",
             Work::Receive => "receive",
             Work::Other => "request",
         };

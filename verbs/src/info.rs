@@ -85,6 +85,12 @@ pub struct Features {
     pub shared_receive_queues: bool,
     /// Compare-and-swap and fetch-and-add.
     pub atomics: bool,
+    /// [`FastKey`](crate::FastKey)s.
+    pub fast_keys: bool,
+    /// [`Domain::with_relaxed_ordering`](crate::Domain::with_relaxed_ordering).
+    pub relaxed_ordering: bool,
+    /// Datagram queue pairs can join groups.
+    pub multicast: bool,
     /// Completions carry the time.
     pub timestamps: bool,
     /// Queues of whole Ethernet frames, with steering and checksum offload.

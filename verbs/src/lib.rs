@@ -48,7 +48,10 @@ pub use info::{
     AdapterInfo, Counter, Event, Features, Limits, LinkLayer, LocalAddress, PortInfo, PortState,
     Push,
 };
-pub use memory::{Access, Buf, Freed, LocalKey, Pool, Region, Remote, RemoteKey, Span};
+pub use memory::{
+    Access, Buf, FastKey, ForeignRegion, Freed, LocalKey, NotRegistered, Pool, Region, Remote,
+    RemoteKey, Span,
+};
 pub use queue_pair::{QpControl, QpOptions, QueuePair, Transport};
 pub use queues::{
     Batch, CompletionQueue, Connected, CqHandle, Datagram, Ethernet, Offload, Post, PostDatagram,

@@ -39,6 +39,11 @@ pub struct QpOptions {
     pub qkey: Qkey,
     /// The first PSN to send. The default is random, so that an old packet is unlikely to fit.
     pub first_psn: Option<Psn>,
+    /// Whether the send queue can [bind](crate::Post::bind) and invalidate keys, whose requests may
+    /// make it larger. The default is false.
+    pub fast_keys: bool,
+    /// The NUMA node of its rings. The default prefers the adapter's.
+    pub numa_node: Option<u32>,
 }
 
 impl Default for QpOptions {
@@ -52,6 +57,8 @@ impl Default for QpOptions {
             shared: None,
             qkey: Qkey(0x1111_1111),
             first_psn: None,
+            fast_keys: false,
+            numa_node: None,
         }
     }
 }
@@ -209,6 +216,9 @@ impl<F: Family> QpControl<F> {
     fn set_membership(&self, group: Gid, lid: Lid, member: bool) -> Result<()> {
         if self.transport != Transport::Datagram {
             return Err(Error::Invalid("only a datagram queue pair can be in a group".into()));
+        }
+        if !self.family.device().info().features.multicast {
+            return Err(Error::Unsupported("multicast".into()));
         }
         if !group.is_multicast() {
             return Err(Error::Invalid(format!("{group} is not a multicast address")));

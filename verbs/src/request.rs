@@ -154,6 +154,15 @@ pub enum Why {
     /// The queue pair has no receive queue of its own.
     #[error("the queue pair has no receive queue; post to its shared queue or give it a depth")]
     NoReceiveQueue,
+    /// The queue pair was not made for changing keys.
+    #[error("the queue pair cannot bind or invalidate keys; make it with `fast_keys`")]
+    NoFastKeys,
+    /// The key and the queue pair are of different domains.
+    #[error("the key belongs to another domain than the queue pair; make both in one")]
+    KeyOfAnotherDomain,
+    /// A binding has more pages than a request can list, which takes gigabytes.
+    #[error("the range has too many pages for one binding; bind less, or use the region's key")]
+    BindingTooLong,
 }
 
 /// The local side of a request: a [`Buf`], an array or `Vec` of them, a [`Span`] or [`Inline`].

@@ -149,6 +149,12 @@ impl Capabilities {
                 == COMPARE_SWAP_AND_FETCH_ADD
                 && atomic.atomic_size_qp() & 1 << ATOMIC_8_BYTES != 0
                 && atomic.atomic_req_8b_endianness_mode() == HOST_BYTE_ORDER,
+            // Each binding sets its own page size.
+            fast_keys: !general.umr_modify_entity_size_disabled(),
+            relaxed_ordering: general.relaxed_ordering_write()
+                || general.relaxed_ordering_read()
+                || general.relaxed_ordering_read_pci_enabled(),
+            multicast: general.ud() && general.log_max_mcg() > 0,
             timestamps: general.device_frequency_khz() != 0 || self.lacks_free_running_clock(),
             raw_ethernet: self.link_layer() == LinkLayer::Ethernet
                 && self.offloads.csum_cap()
@@ -156,6 +162,11 @@ impl Capabilities {
             loopback_without_link: self.link_layer() == LinkLayer::InfiniBand
                 || roce.fl_rc_qp_when_roce_enabled(),
         }
+    }
+
+    /// Whether binding a key can give and take atomic access.
+    pub fn binds_atomics(&self) -> bool {
+        self.general.atomic() && !self.general.umr_modify_atomic_disabled()
     }
 
     /// The 16-byte segments of the largest send WQE, whose size field has six bits.

@@ -13,9 +13,13 @@ use crate::object::Object;
 use crate::rings::RingMemory;
 use crate::{CompletionRing, Hca};
 
-pub(crate) fn create(hca: &Arc<Hca>, completions: u32) -> Result<(CompletionRing, CqHandle)> {
+pub(crate) fn create(
+    hca: &Arc<Hca>,
+    completions: u32,
+    node: Option<u32>,
+) -> Result<(CompletionRing, CqHandle)> {
     let entries = (completions + CompletionRing::SPARE).next_power_of_two();
-    let memory = Arc::new(RingMemory::new(&hca.firmware.space, entries as usize * Cqe::SIZE)?);
+    let memory = Arc::new(RingMemory::on(&hca.firmware.space, entries as usize * Cqe::SIZE, node)?);
     let unwritten = Cqe::ZERO.with_opcode(CqeOpcode::Invalid as u8).with_owner(true);
     for index in 0..entries as usize {
         memory.ring.write(index * Cqe::SIZE, &unwritten.0)?;

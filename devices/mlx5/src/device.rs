@@ -7,8 +7,8 @@ use hcakit_dma::DmaSpace;
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{AllocPdIn, Opcode};
 use hcakit_verbs::driver::{
-    Device, EthernetDriver, EthernetPlan, Family, Handle, Kept, Memory, NewEthernet, NewQp, QpPlan,
-    Registration, Service,
+    Device, EthernetDriver, EthernetPlan, Family, Handle, Kept, Memory, NewEthernet, NewFastKey,
+    NewQp, QpPlan, Registration, Service,
 };
 use hcakit_verbs::{
     AdapterInfo, Address, Counter, CqHandle, Destination, Filter, LocalAddress, Mtu, PortInfo,
@@ -30,8 +30,8 @@ unsafe impl Family for Mlx5 {
         self
     }
 
-    fn create_cq(&self, entries: u32) -> Result<(CompletionRing, CqHandle)> {
-        cq::create(&self.0, entries)
+    fn create_cq(&self, entries: u32, node: Option<u32>) -> Result<(CompletionRing, CqHandle)> {
+        cq::create(&self.0, entries, node)
     }
 
     fn create_qp(&self, plan: &QpPlan<'_>) -> Result<NewQp<SendRing, ReceiveRing>> {
@@ -113,6 +113,10 @@ impl Device for Mlx5 {
 
     unsafe fn register(&self, domain: &Handle, memory: Memory) -> Result<Registration> {
         key::register(&self.0, domain, memory)
+    }
+
+    fn create_fast_key(&self, domain: &Handle, relaxed: bool, owner: Kept) -> Result<NewFastKey> {
+        key::create_fast(&self.0, domain, relaxed, owner)
     }
 
     fn destination(&self, route: &Route, qp: Qpn, qkey: Qkey) -> Result<Destination> {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use hcakit_hal::config;
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{CreateMkeyIn, Mkc, Opcode};
-use hcakit_verbs::driver::{Handle, Memory, Registration};
-use hcakit_verbs::{LocalKey, Qpn, RemoteKey, Result};
+use hcakit_verbs::driver::{Handle, Kept, Memory, NewFastKey, Registration};
+use hcakit_verbs::{Access, LocalKey, Qpn, RemoteKey, Result};
 
 use crate::Hca;
 use crate::firmware::Command;
@@ -15,19 +16,21 @@ use crate::object::Object;
 const SMALLEST_PAGE: u32 = 12;
 const LARGEST_PAGE: u32 = 31;
 const TRANSLATED: u8 = 1;
+/// The pages of a fast key, which fill one block of a send ring. Of the largest, they are 16 GiB.
+pub(crate) const FAST_PAGES: u16 = 8;
 
 /// The pages through which an adapter reaches one range of IOVAs.
 #[derive(Debug, PartialEq, Eq)]
-struct Translation {
+pub(crate) struct Translation {
     log_page: u32,
     first: u64,
-    pages: u64,
+    pub pages: u64,
 }
 
 impl Translation {
     /// A key's address is also its offset into its first page, so a page can be only as large as
     /// the low bits in which the address and the IOVA agree.
-    fn new(address: u64, iova: u64, len: u64) -> Self {
+    pub fn new(address: u64, iova: u64, len: u64) -> Self {
         let covering = u64::BITS - len.saturating_sub(1).leading_zeros();
         let log_page =
             (address ^ iova).trailing_zeros().min(covering).clamp(SMALLEST_PAGE, LARGEST_PAGE);
@@ -35,41 +38,100 @@ impl Translation {
         Self { log_page, first: iova - lead_in, pages: (lead_in + len).div_ceil(1 << log_page) }
     }
 
+    pub fn pages(&self) -> impl Iterator<Item = u64> {
+        (0..self.pages).map(|page| self.first + (page << self.log_page))
+    }
+
     /// The pages' addresses, padded to whole 16-byte units.
     fn entries(&self) -> impl Iterator<Item = u64> {
-        let pages = (0..self.pages).map(|page| self.first + (page << self.log_page));
-        pages.chain((self.pages % 2 == 1).then_some(0))
+        self.pages().chain((self.pages % 2 == 1).then_some(0))
     }
 }
 
-pub(crate) fn register(hca: &Arc<Hca>, domain: &Handle, memory: Memory) -> Result<Registration> {
-    let translation = Translation::new(memory.address, memory.iova.0, memory.len);
-    let units = translation.pages.div_ceil(2) as u32;
-    // The low byte tells a key from the last that had its index, and a pool's from any region's.
-    let variant = hca.keys_made.fetch_add(2, Ordering::Relaxed) | u8::from(memory.access.is_some());
-    let access = memory.access.unwrap_or_default();
-    let context = Mkc::ZERO
-        .with_access_mode_1_0(TRANSLATED)
-        .with_lr(true)
-        .with_lw(memory.writable)
+/// The fields that say what a key names, and what can be done with it.
+pub(crate) fn bound(
+    translation: &Translation,
+    address: u64,
+    len: u64,
+    writable: bool,
+    access: Access,
+) -> Mkc {
+    blank()
+        .with_lw(writable)
         .with_rr(access.read)
         .with_rw(access.write)
         .with_a(access.atomic)
-        .with_qpn(Qpn::MAX.get())
+        .with_start_addr(address)
+        .with_len(len)
+        .with_log_page_size(translation.log_page as u8)
+}
+
+fn blank() -> Mkc {
+    Mkc::ZERO.with_access_mode_1_0(TRANSLATED).with_lr(true).with_qpn(Qpn::MAX.get())
+}
+
+/// Adds what a key keeps for life to `context`.
+fn complete(hca: &Hca, context: Mkc, domain: &Handle, pool: bool, relaxed: bool) -> Result<Mkc> {
+    let caps = &hca.caps.general;
+    // Older firmware relaxes reads even where the function has been told not to.
+    let reads = relaxed
+        && (caps.relaxed_ordering_read()
+            || caps.relaxed_ordering_read_pci_enabled()
+                && config::allows_relaxed_ordering(&**hca.firmware.space.function())?);
+    // The low byte tells a key from the last that had its index, and a pool's from any region's.
+    let variant = hca.keys_made.fetch_add(2, Ordering::Relaxed) | u8::from(!pool);
+    Ok(context
         .with_mkey_7_0(variant)
         .with_pd(domain.number)
-        .with_start_addr(memory.address)
-        .with_len(memory.len)
-        .with_translations_octword_size(units)
-        .with_log_page_size(translation.log_page as u8);
+        .with_relaxed_ordering_write(relaxed && caps.relaxed_ordering_write())
+        .with_relaxed_ordering_read(reads))
+}
+
+/// Gives the key, and the object that keeps `owner`.
+fn create(
+    hca: &Arc<Hca>,
+    context: Mkc,
+    entries: Vec<u64>,
+    domain: &Handle,
+    owner: Kept,
+) -> Result<(u32, Object<(Kept, Handle)>)> {
     let input = CreateMkeyIn::ZERO
         .with_memory_key_mkey_entry(context)
-        .with_translations_octword_actual_size(units);
-    let command = Command::new(Opcode::CreateMkey, input).with_list(translation.entries());
-    let needs = Arc::new((memory.owner, domain.clone()));
+        .with_translations_octword_actual_size(entries.len() as u32 / 2);
+    let command = Command::new(Opcode::CreateMkey, input).with_list(entries);
+    let needs = Arc::new((owner, domain.clone()));
     let object = Object::create(hca, &command, Opcode::DestroyMkey, needs)?;
-    let key = object.number << 8 | u32::from(variant);
+    Ok((object.number << 8 | u32::from(context.mkey_7_0()), object))
+}
+
+pub(crate) fn register(hca: &Arc<Hca>, domain: &Handle, memory: Memory) -> Result<Registration> {
+    let Memory { address, iova, len, writable, relaxed, access, owner } = memory;
+    let translation = Translation::new(address, iova.0, len);
+    let context = bound(&translation, address, len, writable, access.unwrap_or_default())
+        .with_translations_octword_size(translation.pages.div_ceil(2) as u32);
+    let context = complete(hca, context, domain, access.is_none(), relaxed)?;
+    let (key, object) = create(hca, context, translation.entries().collect(), domain, owner)?;
     Ok(Registration { local: LocalKey(key), remote: RemoteKey(key), owner: Box::new(object) })
+}
+
+pub(crate) fn create_fast(
+    hca: &Arc<Hca>,
+    domain: &Handle,
+    relaxed: bool,
+    owner: Kept,
+) -> Result<NewFastKey> {
+    let context = blank()
+        .with_free(true)
+        .with_umr_en(true)
+        .with_log_page_size(SMALLEST_PAGE as u8)
+        .with_translations_octword_size(FAST_PAGES.into());
+    let context = complete(hca, context, domain, false, relaxed)?;
+    let (key, object) = create(hca, context, Vec::new(), domain, owner)?;
+    Ok(NewFastKey {
+        key: RemoteKey(key),
+        most: Access { read: true, write: true, atomic: hca.caps.binds_atomics() },
+        object: Handle { number: object.number, owner: Arc::new(object) },
+    })
 }
 
 #[cfg(test)]

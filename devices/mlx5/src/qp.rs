@@ -11,7 +11,7 @@ use hcakit_verbs::{Error, QpOptions, Qpn, Result, Transport};
 use crate::firmware::Command;
 use crate::object::Object;
 use crate::qp_state::Qp;
-use crate::rings::{BLOCK, Bell, Owner, RingMemory, SEGMENT, SendShape};
+use crate::rings::{BLOCK, Bell, KEY_BLOCKS, Owner, RingMemory, SEGMENT, SendShape};
 use crate::{Hca, ReceiveRing, SendRing};
 
 const MIGRATED: u8 = 3;
@@ -64,6 +64,12 @@ impl Geometry {
         check("`receive_depth`", options.receive_depth, 0, limits.receive_depth)?;
 
         let mut send = shape();
+        if options.fast_keys {
+            if !hca.info.features.fast_keys {
+                return Err(Error::Unsupported("fast registration".into()));
+            }
+            send.largest = send.largest.max(KEY_BLOCKS);
+        }
         let deepest = limits.send_depth / send.largest;
         check(
             "`send_depth`, at this `max_inline` and `max_parts`,",
@@ -108,7 +114,7 @@ pub(crate) fn create(hca: &Arc<Hca>, plan: &QpPlan<'_>) -> Result<NewQp<SendRing
 
     let send_offset = geometry.receive_bytes();
     let bytes = send_offset + (geometry.send.blocks * BLOCK) as usize;
-    let memory = Arc::new(RingMemory::new(&hca.firmware.space, bytes)?);
+    let memory = Arc::new(RingMemory::on(&hca.firmware.space, bytes, options.numa_node)?);
     let send_window = SendWindow::new(geometry.send.blocks, geometry.send.largest, notes.clone());
     let receive_window = geometry.receive_window(memory.record(RECEIVE_RECORD)?);
     let bell = Bell::new(hca)?;
@@ -127,6 +133,7 @@ pub(crate) fn create(hca: &Arc<Hca>, plan: &QpPlan<'_>) -> Result<NewQp<SendRing
     let context = common
         .with_log_sq_size(geometry.send.blocks.ilog2() as u8)
         .with_uar_page(bell.uar())
+        .with_fre(options.fast_keys)
         .with_user_index(attachment.number())
         .with_ts_format(hca.caps.lacks_free_running_clock().into())
         .with_log_page_size(memory.log_page_size())
@@ -166,7 +173,14 @@ pub(crate) fn create(hca: &Arc<Hca>, plan: &QpPlan<'_>) -> Result<NewQp<SendRing
     unsafe {
         let start = memory.ring.as_ptr();
         let (send_start, shape) = (start.add(send_offset), geometry.send);
-        let sends = SendRing::new(send_start, shape, send_window, record, bell, owner);
+        let mut sends = SendRing::new(send_start, shape, send_window, record, bell, owner);
+        if options.fast_keys {
+            sends.allow_keys(
+                domain.clone(),
+                hca.caps.general.umr_fence(),
+                hca.caps.binds_atomics(),
+            );
+        }
         let (entries, parts) = (geometry.receives, geometry.receive_parts);
         let receives = ReceiveRing::new(start, entries, parts, receive_window, qp.clone());
         Ok(NewQp { control: qp, sends, receives })

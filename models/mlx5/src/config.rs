@@ -15,6 +15,9 @@ pub struct Config {
     /// Whether timestamps are seconds and nanoseconds. Queues that ask for free-running ones are
     /// then refused.
     pub real_time_clock: bool,
+    /// Whether keys are as on older firmware, which reports that a UMR request cannot change their
+    /// page size, and leaves it to the driver to relax reads only if PCI Express allows it.
+    pub older_keys: bool,
     /// Whether an RC queue pair on Ethernet can be looped back with no address.
     pub forced_loopback: bool,
     /// Whether a WQE that arrives in one 64-byte store is taken from that store. Otherwise the
@@ -48,6 +51,7 @@ impl Default for Config {
             virtual_function: false,
             uar_4k: true,
             real_time_clock: false,
+            older_keys: false,
             forced_loopback: true,
             blueflame: true,
             inline_header: false,

@@ -28,8 +28,10 @@ macro_rules! cases {
 
 mod ethernet;
 mod failures;
+mod keys;
 mod lifetimes;
 mod limits;
+mod memory;
 mod random;
 mod rings;
 mod threads;

@@ -5,6 +5,7 @@ mod ethernet;
 mod firmware;
 mod health;
 mod infiniband;
+mod keys;
 mod profiles;
 
 use std::sync::mpsc;

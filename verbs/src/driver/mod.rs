@@ -22,7 +22,9 @@ use parking_lot::Mutex;
 
 pub use self::receive_ledger::{ReceiveLedger, ReceiveWindow, Vacancy};
 pub use self::record::Record;
-pub use self::rings::{CompletionRing, Cursor, Entry, Fault, Operation, ReceiveRing, SendRing};
+pub use self::rings::{
+    Binding, CompletionRing, Cursor, Entry, Fault, KeyChange, Operation, ReceiveRing, SendRing,
+};
 pub use self::roster::{Attachment, CqShared};
 pub(crate) use self::seats::{Seats, Step};
 pub use self::send_ledger::{Room, SendLedger, SendWindow};
@@ -56,8 +58,8 @@ pub unsafe trait Family: Clone + Debug + Send + Sync + 'static {
     /// The rest of the control path.
     fn device(&self) -> &dyn Device;
 
-    /// Makes a completion ring for `entries` completions.
-    fn create_cq(&self, entries: u32) -> Result<(Self::Completions, CqHandle)>;
+    /// Makes a completion ring for `entries` completions, on a NUMA node if one is given.
+    fn create_cq(&self, entries: u32, node: Option<u32>) -> Result<(Self::Completions, CqHandle)>;
 
     /// Makes a queue pair. A connected one is left in `Init`, and a datagram one in `ReadyToSend`.
     fn create_qp(&self, plan: &QpPlan<'_>) -> Result<NewQp<Self::Sends, Self::Receives>>;
@@ -126,6 +128,9 @@ pub trait Device: Debug + Send + Sync {
     ///
     /// `memory` must be true, and its owner must keep it mapped.
     unsafe fn register(&self, domain: &Handle, memory: Memory) -> Result<Registration>;
+
+    /// Makes a key that is not valid until a send ring binds it. `owner` is as in [`Memory`].
+    fn create_fast_key(&self, domain: &Handle, relaxed: bool, owner: Kept) -> Result<NewFastKey>;
 
     /// Encodes a datagram's destination.
     fn destination(&self, route: &Route, qp: Qpn, qkey: Qkey) -> Result<Destination>;
@@ -210,6 +215,8 @@ pub struct Memory {
     pub len: u64,
     /// Whether the adapter may write it.
     pub writable: bool,
+    /// Whether the bus may reorder the adapter's accesses to it.
+    pub relaxed: bool,
     /// What peers may do with a region. `None` is a pool, whose key must be one that no region, on
     /// any adapter, can have.
     pub access: Option<Access>,
@@ -226,6 +233,17 @@ pub struct Registration {
     pub remote: RemoteKey,
     /// Destroys the key and then releases the memory when dropped.
     pub owner: Kept,
+}
+
+/// A key that has not been bound.
+#[derive(Debug)]
+pub struct NewFastKey {
+    /// Its number. Any other with the same upper 24 bits and low bit must be one that no pool has.
+    pub key: RemoteKey,
+    /// The most that a binding can allow.
+    pub most: Access,
+    /// Destroys it and then releases its owner.
+    pub object: Handle,
 }
 
 /// All that [`Family::create_qp`] needs. The handles are the same adapter's.

@@ -4,10 +4,12 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::{ReceiveWindow, SendLedger};
+use hcakit_dma::Iova;
+
+use super::{Handle, ReceiveWindow, SendLedger};
 use crate::{
-    Cause, Destination, Payload, Qpn, Received, Refused, Remote, RemoteKey, Request, Target, Ticks,
-    Wake, Work,
+    Access, Cause, Destination, Payload, Qpn, Received, Refused, Remote, RemoteKey, Request,
+    Target, Ticks, Wake, Why, Work,
 };
 
 /// What a request of a send queue does.
@@ -50,6 +52,32 @@ pub enum Operation<'a> {
     },
 }
 
+/// A request that binds or invalidates a [`FastKey`](crate::FastKey).
+#[derive(Clone, Copy, Debug)]
+pub struct KeyChange<'a> {
+    /// The key's domain.
+    pub domain: &'a Handle,
+    /// Its number once this is done.
+    pub key: RemoteKey,
+    /// `None` invalidates it.
+    pub binding: Option<Binding>,
+}
+
+/// What a key is bound to.
+#[derive(Clone, Copy, Debug)]
+pub struct Binding {
+    /// The memory's virtual address.
+    pub address: u64,
+    /// Where the adapter sees it, all in one range.
+    pub iova: Iova,
+    /// Its length in bytes, which is not 0.
+    pub len: u64,
+    /// Whether the adapter may write it.
+    pub writable: bool,
+    /// What peers may do.
+    pub access: Access,
+}
+
 /// How far a batch has come. It lives in registers.
 #[derive(Clone, Copy, Debug)]
 pub struct Cursor {
@@ -83,6 +111,21 @@ pub trait SendRing: Debug + Send {
         payload: P,
         request: Request,
     ) -> Result<(), Refused<P>>;
+
+    /// Adds a change of a key, for which later requests wait. A key of another domain is refused.
+    ///
+    /// # Safety
+    ///
+    /// As for `push`. The key must exist until the request is done, and keep the memory mapped.
+    unsafe fn push_key(
+        &mut self,
+        cursor: &mut Cursor,
+        change: &KeyChange<'_>,
+        request: Request,
+    ) -> Result<(), Why>;
+
+    /// What it has outstanding.
+    fn ledger(&self) -> &Arc<SendLedger>;
 
     /// Hands the batch to the adapter.
     ///

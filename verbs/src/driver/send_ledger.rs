@@ -9,7 +9,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use super::{Alone, Held, QpNotes};
+use parking_lot::Mutex;
+
+use super::{Alone, Held, Kept, QpNotes};
 use crate::memory::Slot;
 use crate::{Freed, Payload, Request, Why};
 
@@ -24,6 +26,10 @@ pub struct SendLedger {
     /// Whether any request has held a buffer. Until then, a completion has no slots to empty.
     holds: Alone<AtomicBool>,
     notes: Arc<QpNotes>,
+    /// What was dropped while a request needed it, and where that request ends.
+    orphans: Mutex<Vec<(u64, Kept)>>,
+    /// Spares a poster the lock.
+    has_orphans: AtomicBool,
 }
 
 impl SendLedger {
@@ -31,6 +37,24 @@ impl SendLedger {
     pub const MAX_BLOCKS: u32 = 1 << 15;
     /// The most blocks in a request.
     pub const MAX_REQUEST_BLOCKS: u32 = 16;
+
+    /// Keeps `needed` if the request that ends at `end` has not completed.
+    pub(crate) fn keep_until(&self, end: u64, needed: Kept) {
+        if self.done.0.load(Ordering::Acquire) < end {
+            let mut orphans = self.orphans.lock();
+            orphans.push((end, needed));
+            self.has_orphans.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Drops what was kept for requests that have completed since.
+    pub(crate) fn release_orphans(&self) {
+        if self.has_orphans.load(Ordering::Relaxed) {
+            let (mut orphans, done) = (self.orphans.lock(), self.done.0.load(Ordering::Acquire));
+            orphans.retain(|(end, _)| done < *end);
+            self.has_orphans.store(!orphans.is_empty(), Ordering::Relaxed);
+        }
+    }
 
     fn blocks(&self) -> u64 {
         self.slots.len() as u64 / 2
@@ -78,8 +102,8 @@ impl SendWindow {
         assert!(blocks.is_power_of_two() && blocks <= SendLedger::MAX_BLOCKS);
         assert!(largest <= blocks.min(SendLedger::MAX_REQUEST_BLOCKS));
         let slots = Slot::many(2 * blocks as usize);
-        let (head, done, holds) = Default::default();
-        let ledger = SendLedger { head, done, slots, holds, notes };
+        let (head, done, holds, orphans, has_orphans) = Default::default();
+        let ledger = SendLedger { head, done, slots, holds, notes, orphans, has_orphans };
         let (slots, largest) = (std::ptr::null(), largest.into());
         Self { limit: 0, holding_limit: 0, slots, ledger: Arc::new(ledger), signalled: 0, largest }
     }

@@ -1,11 +1,15 @@
 //! Registered memory: buffers that move, and regions that are shared.
 
 mod buf;
+mod fast_key;
+mod foreign;
 mod held;
 mod pool;
 mod region;
 
 pub use buf::Buf;
+pub use fast_key::FastKey;
+pub use foreign::{ForeignRegion, NotRegistered};
 pub(crate) use held::Slot;
 pub use held::{Freed, Held};
 pub use pool::Pool;

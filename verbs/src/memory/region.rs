@@ -6,7 +6,7 @@ use std::ops::{BitOr, Bound, RangeBounds};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use hcakit_dma::DmaMemory;
+use hcakit_dma::{DmaAccess, DmaMemory};
 use hcakit_hal::barrier;
 
 use super::Sge;
@@ -41,6 +41,16 @@ impl Access {
     pub const WRITE: Self = Self { write: true, ..Self::LOCAL };
     /// Atomics.
     pub const ATOMIC: Self = Self { atomic: true, ..Self::LOCAL };
+
+    /// Peers can do no more than the adapter itself.
+    pub(crate) fn check(self, local: DmaAccess) -> Result<()> {
+        if local == DmaAccess::Read && (self.write || self.atomic) {
+            return Err(Error::Invalid(
+                "peers cannot write memory that is mapped read-only".into(),
+            ));
+        }
+        Ok(())
+    }
 }
 
 impl BitOr for Access {
@@ -85,13 +95,22 @@ impl Remote {
     }
 }
 
-/// Registered memory that may change at any time, from [`Domain::region`](crate::Domain::region).
+/// Registered memory that may change at any time, from [`Domain::region`](crate::Domain::region)
+/// or [`Domain::register`](crate::Domain::register).
 ///
 /// No slice of it exists: bytes are copied in and out. Dropping it revokes its keys.
-#[derive(Debug)]
 pub struct Region {
     pub(crate) registration: Registration,
     pub(crate) memory: Arc<DmaMemory>,
+    pub(crate) local: DmaAccess,
+    /// The allocation behind the memory, if it was a caller's. Nothing may look into it.
+    pub(crate) handed_over: Option<Arc<Vec<u8>>>,
+}
+
+impl std::fmt::Debug for Region {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Region({:x?}, {} bytes)", self.remote(), self.len())
+    }
 }
 
 impl Region {
@@ -143,11 +162,14 @@ impl Region {
     #[inline]
     fn word(&self, offset: usize) -> Result<&AtomicU64> {
         Error::check("a word's end", (offset as u64).saturating_add(8), 8, self.len() as u64)?;
-        if !offset.is_multiple_of(8) {
-            return Err(Error::Invalid(format!("offset {offset} is not a multiple of 8")));
+        let word = self.memory.as_ptr().as_ptr().wrapping_add(offset).cast::<u64>();
+        if !word.is_aligned() {
+            return Err(Error::Invalid(format!(
+                "the address of offset {offset} is not a multiple of 8"
+            )));
         }
-        // SAFETY: the word is inside page-aligned memory that lives as long as `self`.
-        Ok(unsafe { AtomicU64::from_ptr(self.memory.as_ptr().add(offset).cast().as_ptr()) })
+        // SAFETY: the word is aligned, and inside memory that lives as long as `self`.
+        Ok(unsafe { AtomicU64::from_ptr(word) })
     }
 
     /// Part of it as the local side of a request, which can be posted any number of times at once.
@@ -155,6 +177,17 @@ impl Region {
     /// A request that is still outstanding when the region is dropped fails.
     #[inline]
     pub fn span(&self, range: impl RangeBounds<usize>) -> Result<Span<'_>> {
+        let (start, len) = self.part(range)?;
+        Error::check("a span's length", len, 0, Span::LONGEST.into())?;
+        let (address, len) = (self.remote().address + start, len as u32);
+        // SAFETY: no reference to a region's bytes exists. Once it is gone, its key fails or names
+        // another region, as drivers never give a pool a key that a region had.
+        Ok(unsafe { Span::new(address, len, self.registration.local) })
+    }
+
+    /// The start and the length of a range within it.
+    #[inline]
+    pub(crate) fn part(&self, range: impl RangeBounds<usize>) -> Result<(u64, u64)> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&start) => start.saturating_add(1),
@@ -166,11 +199,7 @@ impl Region {
             Bound::Unbounded => self.len(),
         } as u64;
         Error::check("a span's end", end, start, self.len() as u64)?;
-        Error::check("a span's length", end - start, 0, Span::LONGEST.into())?;
-        let (address, len) = (self.remote().address + start, (end - start) as u32);
-        // SAFETY: no reference to a region's bytes exists. Once it is gone, its key fails or names
-        // another region, as drivers never give a pool a key that a region had.
-        Ok(unsafe { Span::new(address, len, self.registration.local) })
+        Ok((start, end - start))
     }
 }
 

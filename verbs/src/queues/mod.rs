@@ -13,4 +13,5 @@ pub use completion::{CompletionQueue, CqHandle, Wake};
 pub use post::{Offload, Post, PostDatagram, PostFrame};
 pub use prepared::Prepared;
 pub use receive::{ReceiveBatch, ReceiveQueue, SharedQueue, SrqHandle};
+pub(crate) use send::Push;
 pub use send::{Batch, Connected, Datagram, Ethernet, SendQueue};

@@ -1,9 +1,13 @@
 //! The requests that each kind of send queue takes.
 #![allow(unsafe_code)]
 
+use std::ops::RangeBounds;
+
 use super::send::{Connected, Datagram, Ethernet, Push};
 use crate::driver::Operation;
-use crate::{Destination, Payload, Refused, Remote, RemoteKey, Request, Target, Why};
+use crate::{
+    Access, Destination, FastKey, Payload, Refused, Remote, RemoteKey, Request, Target, Why,
+};
 
 /// The requests of a connected send queue or batch. A refused one hands its payload back.
 ///
@@ -16,7 +20,7 @@ pub trait Post: Push<Kind = Connected> {
         unsafe { self.push(Operation::Send, payload, request) }
     }
 
-    /// Sends `payload` and invalidates one of the peer's keys, in place of immediate data.
+    /// Sends `payload` and invalidates one of the peer's [`FastKey`]s, in place of immediate data.
     #[inline(always)]
     fn send_invalidate<P: Payload>(
         &mut self,
@@ -80,6 +84,26 @@ pub trait Post: Push<Kind = Connected> {
         let target = word(target)?;
         // SAFETY: as in `read`.
         unsafe { self.push(Operation::FetchAdd { at, add }, target, request) }
+    }
+
+    /// Makes an invalid `key` valid for `range` of its region, and gives the range's first byte as a
+    /// peer names it. Later requests wait for this one, so the next can tell the peer.
+    ///
+    /// The queue pair needs [`fast_keys`](crate::QpOptions::fast_keys). A key's numbers repeat after
+    /// 128 bindings.
+    fn bind(
+        &mut self,
+        key: &mut FastKey,
+        range: impl RangeBounds<usize>,
+        access: Access,
+        request: Request,
+    ) -> crate::Result<Remote> {
+        key.bind(self, range, access, request)
+    }
+
+    /// Makes `key` invalid. Peers have lost their access once this has completed.
+    fn invalidate(&mut self, key: &mut FastKey, request: Request) -> crate::Result<()> {
+        key.invalidate(self, request)
     }
 }
 

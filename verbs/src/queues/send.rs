@@ -4,7 +4,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crate::driver::{Cursor, Family, Operation, QpNotes, SendRing};
+use crate::driver::{Cursor, Family, KeyChange, Operation, QpNotes, SendLedger, SendRing};
 use crate::{Inline, Payload, Refused, Request, Why};
 
 /// Marks the queue of an RC or UC queue pair.
@@ -107,6 +107,17 @@ pub trait Push {
         payload: P,
         request: Request,
     ) -> Result<(), Refused<P>>;
+
+    /// Gives the ledger that has the request, and where it ends there.
+    ///
+    /// # Safety
+    ///
+    /// As for [`SendRing::push_key`].
+    unsafe fn push_key(
+        &mut self,
+        change: &KeyChange<'_>,
+        request: Request,
+    ) -> Result<(&Arc<SendLedger>, u64), Why>;
 }
 
 impl<F: Family, K> Push for Batch<'_, F, K> {
@@ -121,6 +132,17 @@ impl<F: Family, K> Push for Batch<'_, F, K> {
     ) -> Result<(), Refused<P>> {
         // SAFETY: the cursor is the ring's, and the caller promises the rest.
         unsafe { self.ring.push(&mut self.cursor, operation, payload, request) }
+    }
+
+    unsafe fn push_key(
+        &mut self,
+        change: &KeyChange<'_>,
+        request: Request,
+    ) -> Result<(&Arc<SendLedger>, u64), Why> {
+        self.ring.ledger().release_orphans();
+        // SAFETY: as above.
+        unsafe { self.ring.push_key(&mut self.cursor, change, request) }?;
+        Ok((self.ring.ledger(), self.cursor.head))
     }
 }
 
@@ -141,5 +163,17 @@ impl<F: Family, K> Push for SendQueue<F, K> {
             self.ring.ring(cursor);
         }
         Ok(())
+    }
+
+    unsafe fn push_key(
+        &mut self,
+        change: &KeyChange<'_>,
+        request: Request,
+    ) -> Result<(&Arc<SendLedger>, u64), Why> {
+        let mut batch = self.batch();
+        // SAFETY: the caller's promise.
+        let (_, end) = unsafe { batch.push_key(change, request) }?;
+        drop(batch);
+        Ok((self.ring.ledger(), end))
     }
 }

@@ -255,6 +255,7 @@ fn work(opcode: u8) -> Work {
         Some(WqeOpcode::RdmaWrite | WqeOpcode::RdmaWriteImm) => Work::Write,
         Some(WqeOpcode::RdmaRead) => Work::Read,
         Some(WqeOpcode::AtomicCs | WqeOpcode::AtomicFa) => Work::Atomic,
+        Some(WqeOpcode::Umr) => Work::Key,
         _ => Work::Other,
     }
 }

@@ -20,7 +20,7 @@ pub(crate) use self::bell::Bell;
 pub use self::completion::CompletionRing;
 pub use self::receive::{ReceiveRing, SharedRing};
 pub use self::send::SendRing;
-pub(crate) use self::send::{Owner, SendShape, inline_capacity};
+pub(crate) use self::send::{KEY_BLOCKS, Owner, SendShape, inline_capacity};
 
 /// The unit of a WQE's size.
 pub(crate) const SEGMENT: u32 = 16;
@@ -37,8 +37,12 @@ pub(crate) struct RingMemory {
 
 impl RingMemory {
     pub fn new(space: &Arc<DmaSpace>, bytes: usize) -> Result<Self> {
-        let ring = space.allocate_small(bytes.max(PAGE))?;
-        Ok(Self { ring, records: Arc::new(space.allocate_small(8)?) })
+        Self::on(space, bytes, None)
+    }
+
+    pub fn on(space: &Arc<DmaSpace>, bytes: usize, node: Option<u32>) -> Result<Self> {
+        let ring = space.allocate_small_on(bytes.max(PAGE), node)?;
+        Ok(Self { ring, records: Arc::new(space.allocate_small_on(8, node)?) })
     }
 
     /// Queue contexts count from the adapter's own page.

@@ -171,7 +171,9 @@ fn general(config: &Config) -> CmdHcaCap {
         .with_umr_indirect_mkey_disabled(true)
         .with_repeated_block_disabled(true)
         .with_relaxed_ordering_write(true)
-        .with_relaxed_ordering_read(true)
+        .with_relaxed_ordering_read(!config.older_keys)
+        .with_relaxed_ordering_read_pci_enabled(config.older_keys)
+        .with_umr_modify_entity_size_disabled(config.older_keys)
         .with_relaxed_ordering_write_umr(true)
         .with_relaxed_ordering_read_umr(true)
         // Event and completion queues

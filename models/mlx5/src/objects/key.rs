@@ -214,6 +214,13 @@ impl Objects {
     }
 }
 
+impl crate::ConnectX5 {
+    /// The context of a memory key, for a test to inspect.
+    pub fn key(&self, key: u32) -> Option<Mkc> {
+        self.objects.keys.get(key >> 8).map(|key| key.context)
+    }
+}
+
 /// The pages of a new key, which must cover it unless it is free.
 fn translations(command: &Command<'_>, input: &CreateMkeyIn) -> Outcome<Vec<u64>> {
     let key = input.memory_key_mkey_entry();

@@ -4,6 +4,7 @@
 //! nearly full and every refusal are left to a path out of line.
 #![allow(unsafe_code)]
 
+mod keys;
 mod shape;
 mod slow;
 
@@ -12,15 +13,18 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use hcakit_hal::{Doorbell, barrier};
-use hcakit_verbs::driver::{self, Cursor, Operation, Record, SendLedger, SendWindow};
+use hcakit_verbs::driver::{self, Cursor, KeyChange, Operation, Record, SendLedger, SendWindow};
 use hcakit_verbs::{Inline, Payload, Qpn, Refused, Request, Why};
 
+pub(crate) use self::keys::KEY_BLOCKS;
+use self::keys::Keys;
 pub(crate) use self::shape::{SendShape, inline_capacity};
 use self::slow::Pending;
 use super::wqe::{self, QpWord};
 use super::{BLOCK, Bell, RawRing, SEGMENT};
 
 const SEGMENTS_IN_BLOCK: u32 = BLOCK / SEGMENT;
+const NO_KEY: u64 = u64::MAX;
 
 /// The send ring of an mlx5 queue pair or Ethernet queue.
 #[derive(Debug)]
@@ -37,6 +41,9 @@ pub struct SendRing {
     start: NonNull<u8>,
     bell: Bell,
     owner: Owner,
+    keys: Option<Box<Keys>>,
+    /// Where the last change of a key ends, or `NO_KEY`.
+    key_end: u64,
 }
 
 // SAFETY: the pointers are into memory that `owner` keeps, and that only this ring writes.
@@ -65,7 +72,8 @@ impl SendRing {
         owner: Owner,
     ) -> Self {
         let (qp, doorbell) = (QpWord::new(owner.number), bell.plain());
-        Self { lap_start: start.as_ptr(), qp, window, record, doorbell, shape, start, bell, owner }
+        let (lap_start, keys, key_end) = (start.as_ptr(), None, NO_KEY);
+        Self { lap_start, qp, window, record, doorbell, shape, start, bell, owner, keys, key_end }
     }
 
     #[doc(hidden)]
@@ -174,6 +182,26 @@ impl driver::SendRing for SendRing {
         }
     }
 
+    unsafe fn push_key(
+        &mut self,
+        cursor: &mut Cursor,
+        change: &KeyChange<'_>,
+        request: Request,
+    ) -> Result<(), Why> {
+        // SAFETY: the caller's promise.
+        let written = unsafe { self.write_key(cursor.head, change, request) };
+        if written.is_err() {
+            // SAFETY: as above. The caller may wait for room before it drops the batch.
+            unsafe { self.ring(*cursor) };
+            cursor.doorbell = 0;
+        }
+        written.map(|after| *cursor = after)
+    }
+
+    fn ledger(&self) -> &Arc<SendLedger> {
+        self.window.ledger()
+    }
+
     #[inline(always)]
     unsafe fn ring(&mut self, Cursor { head, doorbell }: Cursor) {
         if doorbell == 0 {
@@ -225,6 +253,7 @@ impl driver::SendRing for SendRing {
         self.window.renew();
         self.record.publish(0);
         self.bell.rewind();
+        self.key_end = NO_KEY;
         self.window.ledger().clone()
     }
 }

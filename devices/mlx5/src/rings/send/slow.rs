@@ -50,6 +50,10 @@ impl SendRing {
         match written {
             Ok(after) => {
                 let blocks = after.head - cursor.head;
+                if cursor.head == self.key_end {
+                    // SAFETY: the batch has not been rung.
+                    unsafe { self.fence_after_key(cursor.head) };
+                }
                 // SAFETY: `write` has made room for it.
                 unsafe { self.window.record(cursor.head, blocks, request, payload.hold()) };
                 Ok(after)
