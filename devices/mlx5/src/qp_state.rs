@@ -100,6 +100,9 @@ impl Qp {
 
     /// A receive that a message has only begun to fill would otherwise be lost to its shared queue.
     fn return_shared_receive(&self) -> Result<()> {
+        if !self.shares_receives || !self.connected.swap(false, Ordering::Relaxed) {
+            return Ok(());
+        }
         self.modify(&Transition::Error)?;
         self.object.hca.firmware.await_last_receive(self.number())
     }
@@ -157,6 +160,7 @@ impl QpDriver for Qp {
                     context.set_min_rnr_nak(RnrTimer::from_duration(rnr_delay).code());
                 }
                 self.change(Opcode::Init2RtrQp, context, optional)?;
+                hca.firmware.forget_last_receive(self.number());
                 self.connected.store(true, Ordering::Relaxed);
                 Ok(())
             }
@@ -216,6 +220,7 @@ impl QpDriver for Qp {
     }
 
     fn reset(&self) -> Result<()> {
+        self.return_shared_receive()?;
         let input = Qp2errIn::ZERO.with_qpn(self.object.number);
         self.object.hca.firmware.tell(Opcode::ToRstQp, input)
     }
@@ -263,8 +268,6 @@ impl Drop for Qp {
         for (group, _pass) in std::mem::take(self.groups.get_mut()) {
             let _ = self.membership(Opcode::DetachFromMcg, group);
         }
-        if self.shares_receives && *self.connected.get_mut() {
-            let _ = self.return_shared_receive();
-        }
+        let _ = self.return_shared_receive();
     }
 }

@@ -19,6 +19,8 @@ cases!(
     memory_of_another_domain_fails,
     a_silent_peer_is_named,
     a_receiver_that_is_not_ready_is_waited_for_or_given_up,
+    the_receivers_delay_paces_the_retries_and_each_is_counted,
+    a_lost_link_is_reported_long_before_its_requests_fail,
     a_packet_that_is_lost_at_the_psn_wrap_is_sent_again,
 );
 
@@ -134,6 +136,56 @@ fn a_receiver_that_is_not_ready_is_waited_for_or_given_up<F: Family>(subject: &S
     let (mut a, _b) = rig.pair_with(&shallow(4), &options);
     a.send.send(Inline(b"early"), Request::silent(1)).unwrap();
     a.cq.failed(1, Cause::ReceiverNotReady);
+}
+
+fn the_receivers_delay_paces_the_retries_and_each_is_counted<F: Family>(subject: &Subject<F>) {
+    let rig = subject.rig();
+    let counters = || {
+        let gave_up = rig.a.counter("req_rnr_retries_exceeded");
+        [rig.b.counter("out_of_buffer"), rig.a.counter("rnr_nak_retry_err"), gave_up]
+    };
+    // No delay at all must not become the wire's code 0, which is the longest.
+    for (micros, retries) in [(0, 6), (1000, 0), (5000, 3), (600_000, 1)] {
+        let (rnr_delay, rnr_retries) = (Duration::from_micros(micros), Retries::AtMost(retries));
+        let options = ConnectOptions { rnr_delay, rnr_retries, ..Default::default() };
+        let (mut a, _b) = rig.pair_with(&shallow(4), &options);
+        let (before, start) = (counters(), rig.a.card.fabric().now());
+        a.send.send(Inline(b"early"), Request::silent(1)).unwrap();
+        assert_says(a.cq.failed(1, Cause::ReceiverNotReady).0, &["post earlier"]);
+        let (waited, least) = (rig.a.card.fabric().now() - start, rnr_delay * retries.into());
+        assert!((least..2 * least + Duration::from_millis(1)).contains(&waited), "{waited:?}");
+        let tries = u64::from(retries) + 1;
+        assert_eq!(counters(), [before[0] + tries, before[1] + tries, before[2] + 1]);
+    }
+}
+
+fn a_lost_link_is_reported_long_before_its_requests_fail<F: Family>(subject: &Subject<F>) {
+    let rig = subject.rig();
+    let (mut a, b) = rig.pair();
+    let region = rig.b.domain.region(BUFFER, Access::WRITE).unwrap();
+    let mut verdicts = [Verdict::Pass].into_iter();
+    rig.a.card.set_filter(move |_, _| verdicts.next().unwrap_or(Verdict::Drop));
+    a.post_receives([3]);
+    for tag in 1..=2 {
+        a.send
+            .write(filled(&mut a.pool, 1, BUFFER), region.remote(), Request::silent(tag))
+            .unwrap();
+    }
+    rig.a.run(Duration::from_millis(1));
+    assert_eq!(contents(&region, 0, 8), pattern(1, 8));
+    rig.a.card.set_cable(false);
+    assert_eq!(rig.a.events(), [Event::PortDown]);
+    assert!(a.cq.try_next().is_none());
+
+    let (own, peer) = (a.control.number(), b.control.endpoint().unwrap());
+    let facts = [own.to_string(), peer.qp.to_string(), peer.address.to_string()];
+    let (first, _) = a.cq.failed(1, Cause::RetriesExceeded);
+    assert_says(&first, &facts.each_ref().map(String::as_str));
+    assert_says(&first, &["write with tag 1", &format!("MTU {}", peer.mtu), "vendor syndrome"]);
+    for tag in 2..=3 {
+        let (flushed, _) = a.cq.failed(tag, Cause::Flushed);
+        assert_says(flushed, &["the first failure was", "did not answer"]);
+    }
 }
 
 fn a_packet_that_is_lost_at_the_psn_wrap_is_sent_again<F: Family>(subject: &Subject<F>) {

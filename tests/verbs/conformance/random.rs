@@ -1,9 +1,12 @@
 //! Random requests on a bad wire, against a reference that does them one by one.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use fastrand::Rng;
-use hcakit::{Access, Buf, Inline, Post, Psn, QpOptions, Remote, Request, Why};
+use hcakit::{
+    Access, Buf, Error, FastKey, Inline, Post, Psn, QpOptions, Remote, RemoteKey, Request, Why,
+};
 use hcakit_verbs::driver::Family;
 
 use crate::rig::{BUFFER, BUFFERS, Done, End, Rig, Subject, contents, filled, pattern};
@@ -20,6 +23,12 @@ struct Reference {
     requests: VecDeque<(Request, Vec<Vec<u8>>)>,
     /// Each message's length, immediate data and bytes.
     messages: VecDeque<(usize, Option<u32>, Vec<u8>)>,
+    /// The sender's own key, and whether it is bound.
+    key: (FastKey, bool),
+    /// The receiver's key to its memory, until the sender has invalidated it.
+    lent: Option<RemoteKey>,
+    /// The messages that are to arrive before the one that does so.
+    invalidation: Option<(usize, RemoteKey)>,
 }
 
 impl Reference {
@@ -41,8 +50,12 @@ impl Reference {
         let mut held: Vec<Vec<u8>> = list.iter().map(|buf| buf.to_vec()).collect();
         let mut bytes = held.concat();
         let offset = random.usize(..MEMORY - BUFFER) & !7;
-        let (at, memory) = (base.offset(offset as u64), &mut self.memory[offset..]);
+        let at = Remote { key: self.lent.unwrap_or(base.key), ..base.offset(offset as u64) };
         let kind = random.u32(..6);
+        if random.u32(..4) == 0 {
+            return self.post_rarity(queue, list, request, random);
+        }
+        let memory = &mut self.memory[offset..];
         // Without a fence, a write may overtake an earlier read of the same bytes.
         request.fenced = kind >= 3 || kind == 1;
 
@@ -90,6 +103,44 @@ impl Reference {
         Ok(())
     }
 
+    /// Posts a rehearsal, or changes a key at either end.
+    fn post_rarity(
+        &mut self,
+        queue: &mut impl Post,
+        list: Vec<Buf>,
+        request: Request,
+        random: &mut Rng,
+    ) -> Result<(), Why> {
+        let mut held: Vec<Vec<u8>> = list.iter().map(|buf| buf.to_vec()).collect();
+        match (random.u32(..20), self.lent, &mut self.key) {
+            (0, Some(key), _) => {
+                // A read that is repeated needs its key again.
+                queue.send_invalidate(list, key, request.fenced()).map_err(|refused| refused.0)?;
+                (self.lent, self.invalidation) = (None, Some((self.messages.len(), key)));
+                self.messages.push_back((held.concat().len(), None, held.concat()));
+            }
+            (..10, ..) => {
+                queue.send(list, request.rehearse_if(true)).map_err(|refused| refused.0)?
+            }
+            (_, _, (key, bound)) => {
+                let posted = match *bound {
+                    true => queue.invalidate(key, request),
+                    false => {
+                        queue.bind(key, random.usize(..BUFFER).., Access::READ, request).map(drop)
+                    }
+                };
+                if let Err(Error::Refused(why)) = posted {
+                    return Err(why);
+                }
+                posted.unwrap();
+                *bound ^= true;
+                held.clear();
+            }
+        }
+        self.requests.push_back((request, held));
+        Ok(())
+    }
+
     /// Checks what has completed, and says whether anything had.
     fn check<F: Family>(&mut self, a: &mut End<'_, F>, b: &mut End<'_, F>) -> bool {
         let before = self.requests.len() + self.messages.len();
@@ -104,6 +155,9 @@ impl Reference {
             let Done::Received(message, buf) = done else { panic!("{done:?}") };
             let got = (message.len as usize, message.immediate, buf.to_vec());
             assert!(self.messages.pop_front() == Some(got), "{message:?}");
+            let invalidation = self.invalidation.take_if(|(before, _)| *before == 0);
+            assert_eq!(message.invalidated, invalidation.map(|(_, key)| key));
+            self.invalidation.iter_mut().for_each(|(before, _)| *before -= 1);
             b.receive.post(buf, 0).unwrap();
         }
         self.requests.len() + self.messages.len() < before
@@ -117,18 +171,42 @@ fn run<F: Family>(rig: &Rig<F>, seed: u64) {
         send_depth: random.u32(1..=4),
         max_inline: random.u32(..=200),
         max_parts: 3,
+        fast_keys: true,
         first_psn: Psn::new(Psn::MAX.get() - random.u32(..200)),
         ..Default::default()
     });
     b.post_receives(0..random.u64(1..8));
-    let region =
-        rig.b.domain.region(MEMORY, Access::READ | Access::WRITE | Access::ATOMIC).unwrap();
-    let mut reference =
-        Reference { memory: vec![0; MEMORY], requests: [].into(), messages: [].into() };
+    let all = Access::READ | Access::WRITE | Access::ATOMIC;
+    let region = Arc::new(rig.b.domain.register(vec![0; MEMORY], all).unwrap());
+    let mut lent = rig.b.domain.fast_key(&region).unwrap();
+    b.send.bind(&mut lent, .., all, Request::signalled(0)).unwrap();
+    b.cq.sent(0);
+    let own = Arc::new(rig.a.domain.region(BUFFER, Access::LOCAL).unwrap());
+    let mut reference = Reference {
+        memory: vec![0; MEMORY],
+        requests: [].into(),
+        messages: [].into(),
+        key: (rig.a.domain.fast_key(&own).unwrap(), false),
+        lent: Some(lent.key()),
+        invalidation: None,
+    };
     let limits = (region.remote(), a.send.max_inline() as usize);
 
     let mut tag = 0;
     while tag < REQUESTS {
+        if random.u32(..8) == 0 {
+            let bytes = pattern(tag, random.usize(..=limits.1));
+            let (request, fire) = (Request::silent(tag).signal_if(random.bool()), random.bool());
+            if let Ok(mut prepared) = a.send.prepare_send(&vec![0; bytes.len()], request)
+                && fire
+            {
+                prepared.write(0, &bytes).unwrap();
+                prepared.fire();
+                reference.requests.push_back((request, Vec::new()));
+                reference.messages.push_back((bytes.len(), None, bytes));
+                tag += 1;
+            }
+        }
         let mut batch = a.send.batch();
         let posted = (0..random.u32(1..4)).try_for_each(|_| {
             let request = Request::silent(tag).signal_if(random.u32(..4) == 0);

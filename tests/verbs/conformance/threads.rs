@@ -4,9 +4,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use hcakit::{Access, Completion, Inline, Post, Request, Wake};
-use hcakit_verbs::CompletionQueue;
+use hcakit::{Access, Completion, Inline, Post, Request, Transition, Wake};
 use hcakit_verbs::driver::Family;
+use hcakit_verbs::{CompletionQueue, QueuePair};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::rig::{BUFFERS, End, Subject, connect, filled, pattern, shallow};
@@ -14,6 +14,7 @@ use crate::rig::{BUFFERS, End, Subject, connect, filled, pattern, shallow};
 cases!(
     posting_and_polling_work_on_separate_threads,
     threads_make_and_drop_objects_while_events_arrive,
+    a_queue_pair_is_reset_while_another_thread_polls,
     a_sleeper_is_woken_only_by_what_it_asked_for,
 );
 
@@ -87,6 +88,46 @@ fn threads_make_and_drop_objects_while_events_arrive<F: Family>(subject: &Subjec
         }
     });
     assert_eq!(region.load(0).unwrap(), 20);
+}
+
+/// The poller is still in its handler, with the old life's buffers, when the new life starts.
+fn a_queue_pair_is_reset_while_another_thread_polls<F: Family>(subject: &Subject<F>) {
+    const LIVES: u64 = 30;
+    let rig = subject.threaded_rig();
+    let End { control, send, receive, mut pool, mut cq } = rig.a.end(&shallow(4));
+    let mut qp = QueuePair { control, send, receive };
+    let region = rig.b.domain.region(8, Access::WRITE).unwrap();
+    let (seen, completions) = mpsc::channel();
+    thread::scope(|scope| {
+        let cq = &mut cq.queue;
+        scope.spawn(move || {
+            take(cq, 2 * LIVES, |completion| {
+                seen.send(()).unwrap();
+                thread::yield_now();
+                match completion {
+                    Completion::Sent(sent, freed) => {
+                        assert!(freed.map(|buf| buf.to_vec()).eq(vec![pattern(sent.tag, 8); 3]));
+                    }
+                    Completion::Failed(_, freed) => assert_eq!(freed.count(), 1),
+                    other => panic!("{other:?}"),
+                }
+            });
+        });
+        for life in 0..LIVES {
+            let peer = rig.b.end(&shallow(1));
+            connect(&qp.control, &peer.control);
+            qp.receive.post(pool.take().unwrap(), life).unwrap();
+            for last in [false, false, true] {
+                let request = Request::silent(life).signal_if(last);
+                qp.send.write(filled(&mut pool, life, 8), region.remote(), request).unwrap();
+            }
+            completions.recv().unwrap();
+            qp.control.modify(&Transition::Error).unwrap();
+            completions.recv().unwrap();
+            qp.reset().unwrap();
+        }
+    });
+    assert_eq!(pool.available(), BUFFERS);
 }
 
 fn is_awake<F: Family>(end: &End<'_, F>) -> bool {

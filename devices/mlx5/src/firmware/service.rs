@@ -76,6 +76,11 @@ impl Firmware {
         self.port_events.load(Ordering::Relaxed)
     }
 
+    /// Forgets what was reported about an earlier life of this number.
+    pub fn forget_last_receive(&self, qp: Qpn) {
+        self.past_last_receive.lock().remove(&qp);
+    }
+
     /// Waits a while for a failed queue pair to have done with its shared queue.
     pub fn await_last_receive(&self, qp: Qpn) -> Result<()> {
         let reported = |_| {
