@@ -8,7 +8,9 @@ use hcakit_verbs::driver::{
     CompletionRing, Cursor, Device, Entry, EthernetPlan, Family, Fault, Handle, KeyChange,
     NewEthernet, NewQp, Operation, QpPlan, ReceiveRing, ReceiveWindow, SendLedger, SendRing,
 };
-use hcakit_verbs::{CqHandle, Payload, Refused, Request, Result, SrqHandle, Target, Wake, Why};
+use hcakit_verbs::{
+    CqHandle, Payload, Qpn, Refused, Request, Result, SrqHandle, Target, Wake, Why,
+};
 
 /// The driver of an [`Adapter`](crate::Adapter), whichever it is.
 pub type AnyFamily = Any<Mlx5>;
@@ -80,6 +82,10 @@ unsafe impl Family for AnyFamily {
 }
 
 impl<M: SendRing> SendRing for Any<M> {
+    fn number(&self) -> Qpn {
+        each!(self, ring => ring.number())
+    }
+
     fn depth(&self) -> u32 {
         each!(self, ring => ring.depth())
     }

@@ -99,6 +99,17 @@ impl<F: Family> Adapter<F> {
             .map(|(ring, handle)| CompletionQueue::new(ring, handle))
     }
 
+    /// Makes a completion queue with room for the sends and the receives of `count` such queue pairs.
+    pub fn completion_queue_for(
+        &self,
+        count: u32,
+        transport: Transport,
+        options: &QpOptions,
+    ) -> Result<CompletionQueue<F>> {
+        let (sends, receives) = self.completions_for(transport, options)?;
+        self.completion_queue_on(count.saturating_mul(sends + receives), options.numa_node)
+    }
+
     /// The entries that a queue pair reserves for its sends, and for its receives. They can be more
     /// than its depths, as rings are rounded up and small requests pack closer.
     pub fn completions_for(&self, transport: Transport, options: &QpOptions) -> Result<(u32, u32)> {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use crate::{Access, Error, Gid, Lid, MacAddr, Mtu, Psn, Qkey, Qpn, Result};
 
+const HOP_LIMIT: u8 = 64;
+
 /// Where a port is. Ethernet uses the GID and the MAC; InfiniBand the LID, and the GID between
 /// subnets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,7 +94,7 @@ pub struct Route {
 
 impl From<Address> for Route {
     fn from(peer: Address) -> Self {
-        Self { peer, source: None, traffic_class: 0, priority: 0, hop_limit: 64 }
+        Self { peer, source: None, traffic_class: 0, priority: 0, hop_limit: HOP_LIMIT }
     }
 }
 
@@ -132,6 +134,10 @@ pub struct ConnectOptions {
     pub rnr_delay: Duration,
     /// How often to resend to a peer with no receive posted. The default is for ever.
     pub rnr_retries: Retries,
+    /// See [`Route::source`]. The peer must be given the same GID in this end's [`Endpoint`].
+    pub source: Option<Gid>,
+    /// See [`Route::hop_limit`]. The default is 64.
+    pub hop_limit: u8,
     /// See [`Route::traffic_class`].
     pub traffic_class: u8,
     /// See [`Route::priority`].
@@ -147,6 +153,8 @@ impl Default for ConnectOptions {
             retries: 7,
             rnr_delay: Duration::from_micros(120),
             rnr_retries: Retries::Forever,
+            source: None,
+            hop_limit: HOP_LIMIT,
             traffic_class: 0,
             priority: 0,
         }

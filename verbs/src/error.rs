@@ -4,7 +4,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Refused, Why};
+use crate::{Failure, Refused, Why};
 
 /// A result whose error is an [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
@@ -81,6 +81,9 @@ pub enum Error {
     /// A post was refused. Its payload has been dropped.
     #[error(transparent)]
     Refused(#[from] Why),
+    /// A request failed. Its buffers have gone back to their pools.
+    #[error(transparent)]
+    Request(Box<Failure>),
 }
 
 impl Error {
@@ -105,5 +108,11 @@ impl fmt::Debug for Error {
 impl<T> From<Refused<T>> for Error {
     fn from(refused: Refused<T>) -> Self {
         Self::Refused(refused.0)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::Request(Box::new(failure))
     }
 }

@@ -108,6 +108,8 @@ impl<F: Family> QpControl<F> {
             retries,
             rnr_delay,
             rnr_retries,
+            source,
+            hop_limit,
             traffic_class,
             priority,
             ..
@@ -122,7 +124,7 @@ impl<F: Family> QpControl<F> {
         )?;
         let reliable = self.transport == Transport::Reliable;
         let atomic = reliable && self.family.device().info().features.atomics;
-        let route = Route { traffic_class, priority, ..peer.address.into() };
+        let route = Route { peer: peer.address, source, traffic_class, priority, hop_limit };
         let to_receive = Transition::ReadyToReceive {
             path: Path { route, qp: peer.qp, mtu },
             psn: peer.psn,

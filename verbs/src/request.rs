@@ -106,6 +106,9 @@ impl Destination {
 }
 
 /// A post that was refused, with the payload that it was given.
+///
+/// `?` turns it into an [`Error`](crate::Error). An error type that must own its contents cannot take
+/// a borrowed payload, so give that only the reason: `.map_err(|refused| refused.0)?`.
 pub struct Refused<T>(pub Why, pub T);
 
 impl<T> fmt::Debug for Refused<T> {

@@ -1,21 +1,24 @@
 //! Queues on threads of their own, and sleeping on a completion queue.
 
+use std::os::fd::AsRawFd;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use hcakit::{Access, Completion, Inline, Post, Request, Transition, Wake};
+use hcakit::{Access, Completion, Inline, Post, Request, Transition, Transport, Wake};
 use hcakit_verbs::driver::Family;
 use hcakit_verbs::{CompletionQueue, QueuePair};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::rig::{BUFFERS, End, Subject, connect, filled, pattern, shallow};
+use crate::rig::{BUFFERS, End, Subject, assert_says, connect, filled, pattern, refusal, shallow};
 
 cases!(
     posting_and_polling_work_on_separate_threads,
     threads_make_and_drop_objects_while_events_arrive,
     a_queue_pair_is_reset_while_another_thread_polls,
     a_sleeper_is_woken_only_by_what_it_asked_for,
+    the_next_completion_is_waited_for_and_a_failure_is_an_error,
+    descriptors_close_on_exec,
 );
 
 /// Sleeps between polls, so a lost wake-up fails the test.
@@ -159,4 +162,46 @@ fn a_sleeper_is_woken_only_by_what_it_asked_for<F: Family>(subject: &Subject<F>)
     assert!(!is_awake(&b));
     drop((b.control, b.send, b.receive));
     assert!(b.cq.queue.wait(Wake::Any, Some(Duration::ZERO)).unwrap());
+}
+
+fn the_next_completion_is_waited_for_and_a_failure_is_an_error<F: Family>(subject: &Subject<F>) {
+    let (rig, options) = (subject.threaded_rig(), shallow(64));
+    let mut cq = rig.a.adapter.completion_queue_for(3, Transport::Reliable, &options).unwrap();
+    let [mut a, _, _] =
+        [(); 3].map(|()| rig.a.domain.queue_pair(cq.handle(), cq.handle(), &options).unwrap());
+    let b = rig.b.end(&options);
+    connect(&a.control, &b.control);
+    assert_says(refusal(cq.next(Some(Duration::from_millis(5)), |_| ())), &["5ms", "signalled"]);
+
+    let region = rig.b.domain.region(8, Access::WRITE).unwrap();
+    for tag in 0..2 {
+        let to = region.remote().offset(8 * tag);
+        a.send.write(Inline(b"x"), to, Request::signalled(tag)).unwrap();
+    }
+    let own = |done: Completion<'_>| matches!(done, Completion::Sent(sent, _) if sent.qp == a.send.number());
+    assert!(cq.next(None, own).unwrap());
+    assert_says(refusal(cq.next(None, own)), &["write with tag 1", "denied"]);
+}
+
+fn descriptors_close_on_exec<F: Family>(subject: &Subject<F>) {
+    let rig = subject.rig();
+    let (adapter, cq) = (&rig.a.adapter, rig.a.cq());
+    let own = [cq.descriptor().unwrap(), adapter.event_descriptor()].map(|own| own.as_raw_fd());
+    for descriptor in adapter.service().descriptors().into_iter().chain(own) {
+        let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).unwrap();
+        let flags = info.lines().find_map(|line| line.strip_prefix("flags:")).unwrap();
+        assert_ne!(i32::from_str_radix(flags.trim(), 8).unwrap() & libc::O_CLOEXEC, 0);
+    }
+}
+
+#[test]
+fn a_pinned_thread_runs_on_its_cpu_alone() {
+    use rustix::thread::{sched_getaffinity, sched_getcpu};
+    let pinned = thread::spawn(|| {
+        let cpu = sched_getcpu();
+        hcakit::pin_thread(cpu).unwrap();
+        let allowed = sched_getaffinity(None).unwrap();
+        assert!(allowed.is_set(cpu) && allowed.count() == 1);
+    });
+    pinned.join().unwrap();
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use hcakit::emu::Verdict;
 use hcakit::{
-    Access, Cause, DATAGRAM_HEADER as HEADER, Event, Inline, LinkLayer, MacAddr, PortState, Post,
-    PostDatagram, Qkey, QpOptions, QpState, Request, Route, Transition, Why,
+    Access, Address, Cause, ConnectOptions, DATAGRAM_HEADER as HEADER, Event, Gid, Inline, Lid,
+    LinkLayer, MacAddr, PortState, Post, PostDatagram, Qkey, QpOptions, QpState, Qpn, Request,
+    Route, Transition, Why,
 };
 use hcakit_verbs::driver::Family;
 use hcakit_verbs::{QueuePair, SharedQueue};
@@ -21,6 +22,8 @@ cases!(
     an_unreliable_connection_recovers_from_a_read,
     a_datagram_names_its_sender_and_needs_the_key,
     a_datagram_can_be_answered,
+    each_member_of_a_group_gets_its_datagrams,
+    a_connection_can_choose_its_source,
     queue_pairs_draw_on_a_shared_queue,
     a_shared_queue_reports_its_limit,
     a_dropped_queue_pair_gives_its_shared_receive_back,
@@ -135,6 +138,47 @@ fn a_datagram_can_be_answered<F: Family>(subject: &Subject<F>) {
         assert_eq!(&a.cq.received(2).1[HEADER..], b"pong");
         assert_says(refusal(rig.b.domain.route_to_sender(&message, &buf[HEADER..])), &["header"]);
     }
+}
+
+fn each_member_of_a_group_gets_its_datagrams<F: Family>(subject: &Subject<F>) {
+    let rig = subject.rig();
+    let options = QpOptions::default();
+    let mut sender = rig.a.datagram_end(&options);
+    let mut members = [(); 2].map(|()| rig.b.datagram_end(&options));
+    let (gid, lid) = (Gid::from("ff0e::9".parse::<IpAddr>().unwrap()), Lid::FIRST_MULTICAST);
+    let group = Address { gid, lid, ..Address::default() };
+    let to = rig.a.domain.destination(group, Qpn::MULTICAST, options.qkey).unwrap();
+    members.iter_mut().for_each(|member| member.post_receives(0..4));
+    for joined in [[true, true], [false, true], [true, false], [false, false]] {
+        for (member, joins) in members.iter().zip(joined) {
+            if joins { member.control.join(gid, lid) } else { member.control.leave(gid, lid) }
+                .unwrap();
+        }
+        sender.send.send_to(Inline(b"all"), &to, Request::silent(0)).unwrap();
+        assert_eq!(
+            members.each_mut().map(|member| member.cq.rest().len()),
+            joined.map(usize::from)
+        );
+    }
+    assert_says(refusal(rig.a.end(&options).control.join(gid, lid)), &["datagram"]);
+}
+
+fn a_connection_can_choose_its_source<F: Family>(subject: &Subject<F>) {
+    let rig = subject.rig();
+    let [mut a, mut b] = [&rig.a, &rig.b].map(|node| node.end(&QpOptions::default()));
+    let [own, peer] = [&a, &b].map(|end| end.control.endpoint().unwrap());
+    if rig.a.adapter.info().link_layer == LinkLayer::Ethernet {
+        rig.a.adapter.add_address("fe80::99".parse::<IpAddr>().unwrap()).unwrap();
+    }
+    let from = |gid| ConnectOptions { source: Some(gid), hop_limit: 3, ..Default::default() };
+    assert!(a.control.connect(&peer, &from(peer.address.gid)).is_err());
+    a.control.connect(&peer, &from(own.address.gid)).unwrap();
+    b.control.connect(&own, &from(peer.address.gid)).unwrap();
+    let route = a.control.query().unwrap().path.unwrap().route;
+    assert_eq!((route.source, route.hop_limit), (Some(own.address.gid), 3));
+    b.post_receives([1]);
+    a.send.send(Inline(b"x"), Request::signalled(2)).unwrap();
+    a.cq.sent(2);
 }
 
 /// Two connections whose far ends share their receives.

@@ -1,13 +1,13 @@
 //! Completions that an adapter should never write.
 #![allow(unsafe_code)]
 
-use hcakit::AnyFamily;
+use hcakit::{AnyFamily, Cause, Request};
 use hcakit_layouts::Layout;
 use hcakit_layouts::mlx5::{Cqe, CqeOpcode};
 
 use super::health::{expect_everything_back, fatal_event, reopen, stuck};
 use super::{Node, card, open};
-use crate::rig::{BUFFER, Done, End, assert_says};
+use crate::rig::{BUFFER, Done, End, assert_says, refusal, shallow};
 
 /// Writes an entry in the first lap. Unless `edit` changes it, it completes the first send.
 fn forge(end: &End<'_, AnyFamily>, index: usize, edit: fn(Cqe) -> Cqe) {
@@ -75,4 +75,32 @@ fn one_is_not_read_until_its_owner_bit_is_written() {
         a.cq.expect_nothing();
     }
     assert_eq!(node.events(), []);
+}
+
+/// Reservations rule an overrun out, so the adapter is told that the ring is fuller than it is.
+#[test]
+fn an_overrun_is_an_event_and_fails_every_request() {
+    let card = card("mlx5");
+    let node = Node::new(open(&card), card);
+    let [mut a, b] = stuck(&node);
+    let ring = a.cq.queue.ring().mlx5().unwrap().raw();
+    let handle = a.cq.queue.handle();
+    let mut other = node.domain.queue_pair(handle, handle, &shallow(1)).unwrap();
+    other.control.connect(&other.control.endpoint().unwrap(), &Default::default()).unwrap();
+    for _ in 0..ring.entries {
+        other.send.nothing(Request::signalled(0)).unwrap();
+        a.cq.sent(0);
+    }
+    // SAFETY: it is the ring's record, and on a virtual clock nothing else is running.
+    unsafe { ring.record.write(0) };
+    other.send.nothing(Request::signalled(0)).unwrap();
+    assert_says(format!("{:?}", node.events()), &["Fatal", "completion queue broke", "QpFailed"]);
+    assert_says(node.card.take_violations().concat(), &["overran"]);
+    let rest = a.cq.rest();
+    let lost =
+        |done: &Done| matches!(done, Done::Failed(own, _) if own.cause == Cause::AdapterFailed);
+    assert!(rest.len() == 5 && rest.iter().all(lost), "{rest:?}");
+    assert_says(refusal(a.cq.queue.next(None, |_| ())), &["nothing more will complete"]);
+    drop((rest, a, b, other));
+    reopen(node);
 }

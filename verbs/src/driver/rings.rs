@@ -89,6 +89,9 @@ pub struct Cursor {
 
 /// The posting side of a send ring.
 pub trait SendRing: Debug + Send {
+    /// The number that its completions are reported with.
+    fn number(&self) -> Qpn;
+
     /// How many of its largest requests fit.
     fn depth(&self) -> u32;
 

@@ -94,6 +94,10 @@ impl CqShared {
         self.wake();
     }
 
+    pub(crate) fn is_dead(&self) -> bool {
+        self.dead.load(Ordering::SeqCst)
+    }
+
     pub(crate) fn wants_attention(&self) -> bool {
         self.attention.load(Ordering::SeqCst)
     }

@@ -4,11 +4,11 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::completion::Each;
 use crate::driver::{CompletionRing, CqShared, Entry, Family, Handle, Seats, Signal, Step};
-use crate::{Completion, Handler, Result, Sent};
+use crate::{Completion, Error, Handler, Result, Sent};
 
 /// Names a [`CompletionQueue`] when queue pairs are made, on any thread.
 #[derive(Clone, Debug)]
@@ -161,6 +161,37 @@ impl<F: Family> CompletionQueue<F> {
     pub fn wait(&mut self, wake: Wake, timeout: Option<Duration>) -> Result<bool> {
         self.arm(wake)?;
         self.signal()?.wait(timeout)
+    }
+
+    /// Gives `take` the next completion, sleeping for up to `timeout` if there is none, and returns
+    /// its result. A request that failed is an [`Error::Request`], so `take` sees only successes.
+    pub fn next<T>(
+        &mut self,
+        timeout: Option<Duration>,
+        take: impl FnOnce(Completion<'_>) -> T,
+    ) -> Result<T> {
+        let (mut take, mut outcome, mut start) = (Some(take), None, None);
+        loop {
+            let dead = self.handle.shared.is_dead();
+            self.poll_each(1, |completion| {
+                outcome = take.take().map(|take| match completion {
+                    Completion::Failed(failure, _) => Err(failure.into()),
+                    success => Ok(take(success)),
+                });
+            });
+            if let Some(outcome) = outcome {
+                return outcome;
+            }
+            if dead {
+                return Err(Error::Failed("nothing more will complete".into()));
+            }
+            let waited = start.get_or_insert_with(Instant::now).elapsed();
+            if let Some(after) = timeout.filter(|timeout| waited >= *timeout) {
+                let cure = "check that the request is signalled, or that the peer is sending";
+                return Err(Error::Timeout { what: "a completion".into(), after, cure });
+            }
+            self.wait(Wake::Any, timeout.map(|timeout| timeout - waited))?;
+        }
     }
 
     /// Queues that are only polled never use up a descriptor.

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use crate::driver::{Cursor, Family, KeyChange, Operation, QpNotes, SendLedger, SendRing};
-use crate::{Inline, Payload, Refused, Request, Why};
+use crate::{Inline, Payload, Qpn, Refused, Request, Why};
 
 /// Marks the queue of an RC or UC queue pair.
 #[derive(Debug)]
@@ -35,6 +35,11 @@ pub struct SendQueue<F: Family, K = Connected> {
 impl<F: Family, K> SendQueue<F, K> {
     pub(crate) fn new(ring: F::Sends, notes: Arc<QpNotes>) -> Self {
         Self { ring, notes, kind: PhantomData }
+    }
+
+    /// The number by which its completions name it.
+    pub fn number(&self) -> Qpn {
+        self.ring.number()
     }
 
     /// How many requests of the largest size fit. More small ones may.

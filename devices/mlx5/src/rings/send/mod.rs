@@ -149,6 +149,10 @@ fn bytes(blocks: u64) -> usize {
 }
 
 impl driver::SendRing for SendRing {
+    fn number(&self) -> Qpn {
+        self.owner.number
+    }
+
     fn depth(&self) -> u32 {
         self.window.depth()
     }
