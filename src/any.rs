@@ -100,7 +100,7 @@ impl<M: SendRing> SendRing for Any<M> {
     }
 
     #[inline(always)]
-    unsafe fn push<P: Payload>(
+    unsafe fn push<P: Payload, const ALONE: bool>(
         &mut self,
         cursor: &mut Cursor,
         operation: Operation<'_>,
@@ -108,7 +108,7 @@ impl<M: SendRing> SendRing for Any<M> {
         request: Request,
     ) -> std::result::Result<(), Refused<P>> {
         // SAFETY: the caller's promise.
-        unsafe { each!(self, ring => ring.push(cursor, operation, payload, request)) }
+        unsafe { each!(self, ring => ring.push::<P, ALONE>(cursor, operation, payload, request)) }
     }
 
     unsafe fn push_key(

@@ -43,7 +43,25 @@ pub struct Tally {
     pub sum: u64,
 }
 
-impl Handler for Tally {
+impl Tally {
+    /// As in the peers' harness, a call's sum is local until its end.
+    #[inline(always)]
+    pub fn poll(&mut self, cq: &mut CompletionQueue, max: u32) -> u32 {
+        let mut call = Call { pool: &mut self.pool, sum: 0 };
+        let count = cq.poll(max, &mut call);
+        if count > 0 {
+            self.sum += call.sum;
+        }
+        count
+    }
+}
+
+struct Call<'a> {
+    pool: &'a mut Pool,
+    sum: u64,
+}
+
+impl Handler for Call<'_> {
     #[inline(always)]
     fn sent(&mut self, sent: Sent, freed: Freed<'_>) {
         self.sum += sent.tag;
@@ -209,21 +227,21 @@ impl App {
     }
 
     pub fn poll_empty(&mut self) {
-        self.each::<1>(|app, _| check(app.receive_cq.poll(1, &mut app.tally) == 0));
+        self.each::<1>(|app, _| check(app.tally.poll(&mut app.receive_cq, 1) == 0));
     }
 
     pub fn poll_sends<const N: u64>(&mut self) {
-        self.each::<N>(|app, _| check(app.send_cq.poll(N as u32, &mut app.tally) == N as u32));
+        self.each::<N>(|app, _| check(app.tally.poll(&mut app.send_cq, N as u32) == N as u32));
     }
 
     pub fn poll_receives<const N: u64>(&mut self) {
-        self.each::<N>(|app, _| check(app.receive_cq.poll(N as u32, &mut app.tally) == N as u32));
+        self.each::<N>(|app, _| check(app.tally.poll(&mut app.receive_cq, N as u32) == N as u32));
     }
 
     pub fn cycle(&mut self) {
         self.each::<SIGNAL_EVERY>(|app, first| {
             app.post::<INLINE_WRITE, SIGNAL_EVERY>(first, SIGNAL_EVERY);
-            check(app.send_cq.poll(1, &mut app.tally) == 1);
+            check(app.tally.poll(&mut app.send_cq, 1) == 1);
         });
     }
 
@@ -238,7 +256,7 @@ impl App {
         self.each::<1>(|app, index| {
             app.echo_turn();
             if (index + 1).is_multiple_of(SIGNAL_EVERY) {
-                check(app.send_cq.poll(1, &mut app.tally) == 1);
+                check(app.tally.poll(&mut app.send_cq, 1) == 1);
             }
         });
     }
@@ -246,7 +264,7 @@ impl App {
     /// Polls both queues until they are empty.
     pub fn reap(&mut self) {
         for cq in [&mut self.send_cq, &mut self.receive_cq] {
-            cq.poll(u32::MAX, &mut self.tally);
+            self.tally.poll(cq, u32::MAX);
         }
     }
 }

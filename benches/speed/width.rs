@@ -53,7 +53,7 @@ impl Poller {
     }
 
     fn poll(&mut self) {
-        assert_eq!(self.cq.poll(u32::MAX, &mut self.tally) as usize, self.ops);
+        assert_eq!(self.tally.poll(&mut self.cq, u32::MAX) as usize, self.ops);
     }
 }
 

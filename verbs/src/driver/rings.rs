@@ -101,13 +101,13 @@ pub trait SendRing: Debug + Send {
     /// Starts a batch.
     fn begin(&self) -> Cursor;
 
-    /// Adds a request.
+    /// Adds a request. With `ALONE` it is the whole batch, which is rung if it is accepted.
     ///
     /// # Safety
     ///
     /// `cursor` must be from the latest `begin`, and changed only by `push`. The operation must suit
     /// the transport, and one that writes local memory needs a [`Target`].
-    unsafe fn push<P: Payload>(
+    unsafe fn push<P: Payload, const ALONE: bool>(
         &mut self,
         cursor: &mut Cursor,
         operation: Operation<'_>,

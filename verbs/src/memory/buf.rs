@@ -86,6 +86,13 @@ impl Buf {
         ManuallyDrop::new(self).0
     }
 
+    /// `len` must be at most the capacity.
+    #[inline(always)]
+    pub(super) fn at_len(mut self, len: u32) -> Self {
+        self.desc_mut().len = len;
+        self
+    }
+
     /// The most bytes that it holds. A receive may use them all, whatever the length.
     #[inline(always)]
     pub fn capacity(&self) -> usize {

@@ -84,7 +84,7 @@ impl Pool {
         if self.free.is_empty() {
             self.collect(ptr::null_mut());
         }
-        self.free.pop().map(Buf)
+        self.free.pop().map(|desc| Buf(desc).at_len(self.size))
     }
 
     /// Up to `count` buffers, for less than taking each. Those that are not used stay in the pool.
@@ -97,17 +97,16 @@ impl Pool {
         let stop = left.saturating_sub(count);
         // If the iterator is forgotten, its buffers are leaked.
         self.free.truncate(stop);
-        Taken { left, stop, list: self.free.as_ptr(), pool: self }
+        Taken { left, stop, list: self.free.as_ptr(), size: self.size, pool: self }
     }
 
     /// Takes a buffer back. One from another pool goes to its own.
     #[inline(always)]
-    pub fn put(&mut self, mut buf: Buf) {
+    pub fn put(&mut self, buf: Buf) {
         if buf.desc().home != self.home {
             std::hint::cold_path();
             return drop(buf);
         }
-        buf.desc_mut().len = self.size;
         let len = self.free.len();
         // SAFETY: the list has room for every buffer, and this one was not in it.
         unsafe {
@@ -160,6 +159,7 @@ struct Taken<'a> {
     list: *const NonNull<Desc>,
     left: usize,
     stop: usize,
+    size: u32,
 }
 
 impl Iterator for Taken<'_> {
@@ -172,7 +172,7 @@ impl Iterator for Taken<'_> {
         }
         self.left -= 1;
         // SAFETY: the list has given the entry up, and cannot overwrite it while it is borrowed.
-        Some(Buf(unsafe { self.list.add(self.left).read() }))
+        Some(Buf(unsafe { self.list.add(self.left).read() }).at_len(self.size))
     }
 
     #[inline(always)]

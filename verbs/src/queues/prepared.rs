@@ -61,7 +61,7 @@ impl<F: Family, K> SendQueue<F, K> {
         let (ring, len) = (&mut self.ring, template.len());
         let mut cursor = ring.begin();
         // SAFETY: the cursor is the ring's, and the caller promises the rest.
-        unsafe { ring.push(&mut cursor, operation, Inline(template), request) }?;
+        unsafe { ring.push::<_, false>(&mut cursor, operation, Inline(template), request) }?;
         Ok(Prepared { start: ring.inline_offset(&operation), ring, cursor, len })
     }
 }

@@ -136,7 +136,7 @@ impl<F: Family, K> Push for Batch<'_, F, K> {
         request: Request,
     ) -> Result<(), Refused<P>> {
         // SAFETY: the cursor is the ring's, and the caller promises the rest.
-        unsafe { self.ring.push(&mut self.cursor, operation, payload, request) }
+        unsafe { self.ring.push::<P, false>(&mut self.cursor, operation, payload, request) }
     }
 
     unsafe fn push_key(
@@ -163,11 +163,7 @@ impl<F: Family, K> Push for SendQueue<F, K> {
     ) -> Result<(), Refused<P>> {
         let mut cursor = self.ring.begin();
         // SAFETY: the cursor is the ring's, and the caller promises the rest.
-        unsafe {
-            self.ring.push(&mut cursor, operation, payload, request)?;
-            self.ring.ring(cursor);
-        }
-        Ok(())
+        unsafe { self.ring.push::<P, true>(&mut cursor, operation, payload, request) }
     }
 
     unsafe fn push_key(

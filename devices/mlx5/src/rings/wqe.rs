@@ -25,11 +25,11 @@ const CHECKSUMS: u8 = 0b11 << 6;
 
 /// A queue pair's number where the control segment has it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct QpWord(u64);
+pub(super) struct QpWord(u32);
 
 impl QpWord {
     pub fn new(qp: Qpn) -> Self {
-        Self(u64::from(qp.get()) << 8)
+        Self((qp.get() << 8).to_be())
     }
 }
 
@@ -72,6 +72,19 @@ fn opcode(operation: &Operation<'_>, immediate: Option<u32>) -> (WqeOpcode, u32)
 }
 
 #[inline(always)]
+fn flag(set: bool, bits: u8) -> u8 {
+    u8::from(set) * bits
+}
+
+/// The control segment's byte at `FLAGS_AT`.
+#[inline(always)]
+pub(super) fn flags(request: Request) -> u8 {
+    flag(request.signalled, SIGNALLED)
+        | flag(request.solicited, SOLICITED)
+        | flag(request.fenced, FENCED)
+}
+
+#[inline(always)]
 fn remote(at: &Remote) -> [u64; 2] {
     [at.address.to_be(), at.key.0.to_be().into()]
 }
@@ -89,20 +102,15 @@ pub(super) unsafe fn write(
     payload: &impl Payload,
     request: Request,
 ) -> u64 {
-    let (opcode, word) = opcode(&operation, request.immediate);
-    let opcode = if request.rehearsal { WqeOpcode::Nop } else { opcode };
-    let first = (u64::from(head as u16) << 40 | (opcode as u64) << 32 | qp.0 | segments).to_be();
-    let flag = |set: bool, bits: u8| u64::from(set) * u64::from(bits);
-    let flags = flag(request.signalled, SIGNALLED)
-        | flag(request.solicited, SOLICITED)
-        | flag(request.fenced, FENCED);
-
-    // Read before any store, which for all that the compiler knows could change them.
-    let parts = payload.parts();
-
     // SAFETY: the stores are the segments that the caller has counted.
     unsafe {
-        to.write([first, flags << 24 | u64::from(word.to_be()) << 32]);
+        // The parts come first: for all that the compiler knows, any store could change them.
+        let data = to.add(header_segments(&operation) as usize);
+        for (index, Sge { segment, len }) in payload.parts().enumerate() {
+            data.add(index).write(segment);
+            // Volatile, or the compiler would split the copy to save this store's bytes.
+            data.add(index).cast::<u32>().write_volatile(len.to_be());
+        }
         match &operation {
             Operation::Nothing | Operation::Send | Operation::SendInvalidate(_) => {}
             Operation::Write(at) | Operation::Read(at) => to.add(1).write(remote(at)),
@@ -116,7 +124,7 @@ pub(super) unsafe fn write(
             }
             Operation::Frame { checksums, header } => {
                 let size = u64::from((header.len() as u16).to_be());
-                to.add(1).write([flag(*checksums, CHECKSUMS) << 32, size << 32]);
+                to.add(1).write([u64::from(flag(*checksums, CHECKSUMS)) << 32, size << 32]);
                 ptr::copy_nonoverlapping(
                     header.as_ptr(),
                     to.cast::<u8>().add(FRAME_AT),
@@ -127,22 +135,19 @@ pub(super) unsafe fn write(
                 to.add(1).cast::<[u8; 48]>().write(*destination.bytes())
             }
         }
-        let data = to.add(header_segments(&operation) as usize);
-        match payload.inline() {
-            Some([]) => {}
-            Some(bytes) => {
-                data.cast::<u32>().write((INLINE | bytes.len() as u32).to_be());
-                copy_short(bytes, data.cast::<u8>().add(INLINE_HEADER as usize));
-            }
-            None => {
-                for (index, Sge { segment, len }) in parts.enumerate() {
-                    data.add(index).write(segment);
-                    // Volatile, or the compiler would split the copy to save this store's bytes.
-                    data.add(index).cast::<u32>().write_volatile(len.to_be());
-                }
-            }
+        if let Some(bytes @ [_, ..]) = payload.inline() {
+            data.cast::<u32>().write((INLINE | bytes.len() as u32).to_be());
+            copy_short(bytes, data.cast::<u8>().add(INLINE_HEADER as usize));
         }
     }
+
+    // The control segment comes last, when the rest has freed its registers.
+    let (opcode, word) = opcode(&operation, request.immediate);
+    let opcode = if request.rehearsal { WqeOpcode::Nop } else { opcode };
+    let index_and_opcode = (u32::from(head as u16) << 8 | opcode as u32).to_be();
+    let first = u64::from(index_and_opcode) | u64::from(qp.0 | (segments as u32) << 24) << 32;
+    // SAFETY: as above.
+    unsafe { to.write([first, u64::from(flags(request)) << 24 | u64::from(word.to_be()) << 32]) };
     first
 }
 

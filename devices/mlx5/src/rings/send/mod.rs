@@ -24,6 +24,14 @@ use super::wqe::{self, QpWord};
 use super::{BLOCK, Bell, RawRing, SEGMENT};
 
 const SEGMENTS_IN_BLOCK: u32 = BLOCK / SEGMENT;
+
+// Each size of payload has a copy of the fast path, from which the compiler removes what that size
+// settles.
+const EMPTY: u8 = 0;
+/// Inline data that every ring takes, in a known number of blocks.
+const SHORT: u8 = 1;
+const OTHER: u8 = 2;
+const SHORT_BYTES: usize = 28;
 const NO_KEY: u64 = u64::MAX;
 
 /// The send ring of an mlx5 queue pair or Ethernet queue.
@@ -99,28 +107,38 @@ impl SendRing {
 
     /// # Safety
     ///
-    /// As for `push`, and `EMPTY` must be whether the payload is.
+    /// As for `push`, and `SIZE` must be the payload's.
     #[inline(always)]
-    unsafe fn push_either<P: Payload, const EMPTY: bool>(
+    unsafe fn push_sized<P: Payload, const ALONE: bool, const SIZE: u8>(
         &mut self,
         cursor: &mut Cursor,
         operation: Operation<'_>,
         payload: P,
         request: Request,
     ) -> Result<(), Refused<P>> {
-        let data = if EMPTY { 0 } else { wqe::payload_segments(&payload) };
-        let segments = wqe::header_segments(&operation) + data;
-        let (head, blocks) = (cursor.head, segments.div_ceil(SEGMENTS_IN_BLOCK.into()));
+        let data = if SIZE == EMPTY { 0 } else { wqe::payload_segments(&payload) };
+        let header = wqe::header_segments(&operation);
+        let (head, segments) = (cursor.head, header + data);
+        // Short data has one or two segments, and after no header that it follows does that matter.
+        let most = if SIZE == SHORT { header + 2 } else { segments };
+        let blocks = most.div_ceil(SEGMENTS_IN_BLOCK.into());
+        debug_assert_eq!(blocks, segments.div_ceil(SEGMENTS_IN_BLOCK.into()));
         // SAFETY: the cursor is this ring's, and a clear request lies in free blocks of this lap.
         let Cursor { head, doorbell } = unsafe {
-            if self.check(&payload).is_ok() && self.window.is_clear::<P>(head + blocks) {
-                let to = self.lap_start.wrapping_add(bytes(head)).cast();
-                let place = (self.qp, head, segments);
-                let doorbell = match EMPTY {
-                    true => wqe::write(to, place, operation, &Inline(&[]), request),
-                    false => wqe::write(to, place, operation, &payload, request),
+            let allowed = SIZE != OTHER || self.check(&payload).is_ok();
+            if allowed && self.window.is_clear::<P>(head + blocks) {
+                let to = self.lap_start.wrapping_add(bytes(head));
+                let (place, silent) = ((self.qp, head, segments), request.signal_if(false));
+                let doorbell = match SIZE == EMPTY {
+                    true => wqe::write(to.cast(), place, operation, &Inline(&[]), silent),
+                    false => wqe::write(to.cast(), place, operation, &payload, silent),
                 };
                 self.window.record(head, blocks, request, payload.hold());
+                // The window has just branched on this, which makes it free here.
+                if request.signalled {
+                    std::hint::cold_path();
+                    to.add(wqe::FLAGS_AT).write(wqe::flags(request));
+                }
                 Cursor { head: head + blocks, doorbell }
             } else {
                 let pending = Pending { cursor: *cursor, operation, payload, request };
@@ -130,7 +148,12 @@ impl SendRing {
         };
         // SAFETY: a WQE's first word holds its size, which is not 0.
         unsafe { std::hint::assert_unchecked(doorbell != 0) };
-        *cursor = Cursor { head: barrier::opaque(head), doorbell };
+        if ALONE {
+            // SAFETY: the request has been written and recorded.
+            unsafe { driver::SendRing::ring(self, Cursor { head, doorbell }) };
+        } else {
+            *cursor = Cursor { head: barrier::opaque(head), doorbell };
+        }
         Ok(())
     }
 
@@ -167,22 +190,24 @@ impl driver::SendRing for SendRing {
     }
 
     #[inline(always)]
-    unsafe fn push<P: Payload>(
+    unsafe fn push<P: Payload, const ALONE: bool>(
         &mut self,
         cursor: &mut Cursor,
         operation: Operation<'_>,
         payload: P,
         request: Request,
     ) -> Result<(), Refused<P>> {
-        let is_empty = payload.inline().map_or(payload.parts().count() == 0, <[u8]>::is_empty);
+        let inline = payload.inline().map(<[u8]>::len);
         // SAFETY: the caller's promise.
         unsafe {
-            if is_empty {
-                // On its own, so that the usual request need not ask again.
+            if matches!(inline, Some(1..=SHORT_BYTES)) {
+                self.push_sized::<P, ALONE, SHORT>(cursor, operation, payload, request)
+            } else if inline.unwrap_or(payload.parts().count()) > 0 {
+                self.push_sized::<P, ALONE, OTHER>(cursor, operation, payload, request)
+            } else {
                 std::hint::cold_path();
-                return self.push_either::<P, true>(cursor, operation, payload, request);
+                self.push_sized::<P, ALONE, EMPTY>(cursor, operation, payload, request)
             }
-            self.push_either::<P, false>(cursor, operation, payload, request)
         }
     }
 
