@@ -23,7 +23,13 @@ stop_opensm() {
     wait $opensm || true
 }
 
-unload() { modprobe -r "$@" mlx5_ib mlx5_core; }
+# A hang shows where the kernel is waiting.
+unload() {
+    (sleep 90 && echo w >/proc/sysrq-trigger && dmesg | tail -n 80) &
+    local watchdog=$!
+    modprobe -r mlx5_ib mlx5_core
+    kill $watchdog
+}
 
 # pair PROGRAM ARGUMENT...: runs a server on one adapter and its client on the other.
 pair() {
@@ -87,6 +93,9 @@ says ' 3 received'
 
 ! grep ERR /tmp/opensm.log || fail "OpenSM has logged errors"
 
+# IPoIB leaves its groups while there is still a subnet manager to answer.
+modprobe -r ib_ipoib
+
 step "a link that goes and returns is activated again"
 echo 0000:02:00.0 >/sys/bus/pci/drivers/mlx5_core/unbind
 echo 0000:02:00.0 >/sys/bus/pci/drivers/mlx5_core/bind
@@ -105,7 +114,7 @@ fi
 
 step "three reloads"
 stop_opensm
-unload ib_ipoib
+unload
 for round in 1 2 3; do
     load INIT
     if full || [ $round = 3 ]; then
