@@ -58,3 +58,8 @@ fn a_wrong_adapter_is_explained() {
         assert!(printed.contains("no emulated \"mlx9\"; try emu:mlx5"), "{name}:\n{printed}");
     }
 }
+
+#[test]
+fn the_readme_shows_the_first_example_as_it_is() {
+    assert!(include_str!("../README.md").contains(include_str!("../examples/hello.rs")));
+}
