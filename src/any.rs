@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use hcakit_mlx5::{self as mlx5, Mlx5};
 use hcakit_verbs::driver::{
-    CompletionRing, Cursor, Device, Entry, EthernetPlan, Family, Fault, Handle, NewEthernet, NewQp,
-    Operation, QpPlan, ReceiveRing, ReceiveWindow, SendLedger, SendRing,
+    CompletionRing, Cursor, Device, Entry, EthernetPlan, Family, Fault, Handle, KeyChange,
+    NewEthernet, NewQp, Operation, QpPlan, ReceiveRing, ReceiveWindow, SendLedger, SendRing,
 };
-use hcakit_verbs::{CqHandle, Payload, Refused, Request, Result, SrqHandle, Target, Wake};
+use hcakit_verbs::{
+    CqHandle, Payload, Qpn, Refused, Request, Result, SrqHandle, Target, Wake, Why,
+};
 
 use crate::network::AgentsGuard;
 
@@ -50,8 +52,10 @@ unsafe impl Family for AnyFamily {
         each!(&self.driver, family => family.device())
     }
 
-    fn create_cq(&self, entries: u32) -> Result<(Self::Completions, CqHandle)> {
-        each!(&self.driver, family, Wrap => family.create_cq(entries).map(|(ring, cq)| (Wrap(ring), cq)))
+    fn create_cq(&self, entries: u32, node: Option<u32>) -> Result<(Self::Completions, CqHandle)> {
+        each!(&self.driver, family, Wrap => {
+            family.create_cq(entries, node).map(|(ring, cq)| (Wrap(ring), cq))
+        })
     }
 
     fn create_qp(&self, plan: &QpPlan<'_>) -> Result<NewQp<Self::Sends, Self::Receives>> {
@@ -85,6 +89,10 @@ unsafe impl Family for AnyFamily {
 }
 
 impl<M: SendRing> SendRing for Any<M> {
+    fn number(&self) -> Qpn {
+        each!(self, ring => ring.number())
+    }
+
     fn depth(&self) -> u32 {
         each!(self, ring => ring.depth())
     }
@@ -99,7 +107,7 @@ impl<M: SendRing> SendRing for Any<M> {
     }
 
     #[inline(always)]
-    unsafe fn push<P: Payload>(
+    unsafe fn push<P: Payload, const ALONE: bool>(
         &mut self,
         cursor: &mut Cursor,
         operation: Operation<'_>,
@@ -107,7 +115,21 @@ impl<M: SendRing> SendRing for Any<M> {
         request: Request,
     ) -> std::result::Result<(), Refused<P>> {
         // SAFETY: the caller's promise.
-        unsafe { each!(self, ring => ring.push(cursor, operation, payload, request)) }
+        unsafe { each!(self, ring => ring.push::<P, ALONE>(cursor, operation, payload, request)) }
+    }
+
+    unsafe fn push_key(
+        &mut self,
+        cursor: &mut Cursor,
+        change: &KeyChange<'_>,
+        request: Request,
+    ) -> std::result::Result<(), Why> {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, ring => ring.push_key(cursor, change, request)) }
+    }
+
+    fn ledger(&self) -> &Arc<SendLedger> {
+        each!(self, ring => ring.ledger())
     }
 
     #[inline(always)]

@@ -50,7 +50,10 @@ pub use info::{
     Push,
 };
 pub use management::Management;
-pub use memory::{Access, Buf, Freed, LocalKey, Pool, Region, Remote, RemoteKey, Span};
+pub use memory::{
+    Access, Buf, FastKey, ForeignRegion, Freed, LocalKey, NotRegistered, Pool, Region, Remote,
+    RemoteKey, Span,
+};
 pub use queue_pair::{QpControl, QpOptions, QueuePair, Transport};
 pub use queues::{
     Batch, CompletionQueue, Connected, CqHandle, Datagram, Ethernet, Offload, Post, PostDatagram,

@@ -42,6 +42,11 @@ pub struct QpOptions {
     pub pkey: Pkey,
     /// The first PSN to send. The default is random, so that an old packet is unlikely to fit.
     pub first_psn: Option<Psn>,
+    /// Whether the send queue can [bind](crate::Post::bind) and invalidate keys, whose requests may
+    /// make it larger. The default is false.
+    pub fast_keys: bool,
+    /// The NUMA node of its rings. The default prefers the adapter's.
+    pub numa_node: Option<u32>,
 }
 
 impl Default for QpOptions {
@@ -56,6 +61,8 @@ impl Default for QpOptions {
             qkey: Qkey(0x1111_1111),
             pkey: Pkey::DEFAULT,
             first_psn: None,
+            fast_keys: false,
+            numa_node: None,
         }
     }
 }
@@ -111,6 +118,8 @@ impl<F: Family> QpControl<F> {
             retries,
             rnr_delay,
             rnr_retries,
+            source,
+            hop_limit,
             traffic_class,
             priority,
             ..
@@ -123,7 +132,14 @@ impl<F: Family> QpControl<F> {
             256,
             own.mtu.min(peer.mtu).bytes().into(),
         )?;
-        let route = Route { traffic_class, priority, pkey: self.pkey, ..peer.address.into() };
+        let route = Route {
+            source,
+            traffic_class,
+            priority,
+            hop_limit,
+            pkey: self.pkey,
+            ..peer.address.into()
+        };
         let to_receive = Transition::ReadyToReceive {
             path: Path { route, qp: peer.qp, mtu },
             psn: peer.psn,
@@ -236,6 +252,9 @@ impl<F: Family> QpControl<F> {
     fn set_membership(&self, group: Gid, lid: Lid, member: bool) -> Result<()> {
         if self.transport != Transport::Datagram {
             return Err(Error::Invalid("only a datagram queue pair can be in a group".into()));
+        }
+        if !self.family.device().info().features.multicast {
+            return Err(Error::Unsupported("multicast".into()));
         }
         if !group.is_multicast() {
             return Err(Error::Invalid(format!("{group} is not a multicast address")));

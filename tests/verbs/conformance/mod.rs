@@ -28,10 +28,14 @@ macro_rules! cases {
 
 mod ethernet;
 mod failures;
+mod keys;
 mod lifetimes;
 mod limits;
+mod memory;
+mod prepared;
 mod random;
 mod rings;
+mod states;
 mod threads;
 mod transfers;
 mod transports;

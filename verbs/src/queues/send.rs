@@ -4,8 +4,8 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crate::driver::{Cursor, Family, Operation, QpNotes, SendRing};
-use crate::{Inline, Payload, Refused, Request, Why};
+use crate::driver::{Cursor, Family, KeyChange, Operation, QpNotes, SendLedger, SendRing};
+use crate::{Inline, Payload, Qpn, Refused, Request, Why};
 
 /// Marks the queue of an RC or UC queue pair.
 #[derive(Debug)]
@@ -35,6 +35,11 @@ pub struct SendQueue<F: Family, K = Connected> {
 impl<F: Family, K> SendQueue<F, K> {
     pub(crate) fn new(ring: F::Sends, notes: Arc<QpNotes>) -> Self {
         Self { ring, notes, kind: PhantomData }
+    }
+
+    /// The number by which its completions name it.
+    pub fn number(&self) -> Qpn {
+        self.ring.number()
     }
 
     /// How many requests of the largest size fit. More small ones may.
@@ -107,6 +112,17 @@ pub trait Push {
         payload: P,
         request: Request,
     ) -> Result<(), Refused<P>>;
+
+    /// Gives the ledger that has the request, and where it ends there.
+    ///
+    /// # Safety
+    ///
+    /// As for [`SendRing::push_key`].
+    unsafe fn push_key(
+        &mut self,
+        change: &KeyChange<'_>,
+        request: Request,
+    ) -> Result<(&Arc<SendLedger>, u64), Why>;
 }
 
 impl<F: Family, K> Push for Batch<'_, F, K> {
@@ -120,7 +136,18 @@ impl<F: Family, K> Push for Batch<'_, F, K> {
         request: Request,
     ) -> Result<(), Refused<P>> {
         // SAFETY: the cursor is the ring's, and the caller promises the rest.
-        unsafe { self.ring.push(&mut self.cursor, operation, payload, request) }
+        unsafe { self.ring.push::<P, false>(&mut self.cursor, operation, payload, request) }
+    }
+
+    unsafe fn push_key(
+        &mut self,
+        change: &KeyChange<'_>,
+        request: Request,
+    ) -> Result<(&Arc<SendLedger>, u64), Why> {
+        self.ring.ledger().release_orphans();
+        // SAFETY: as above.
+        unsafe { self.ring.push_key(&mut self.cursor, change, request) }?;
+        Ok((self.ring.ledger(), self.cursor.head))
     }
 }
 
@@ -136,10 +163,18 @@ impl<F: Family, K> Push for SendQueue<F, K> {
     ) -> Result<(), Refused<P>> {
         let mut cursor = self.ring.begin();
         // SAFETY: the cursor is the ring's, and the caller promises the rest.
-        unsafe {
-            self.ring.push(&mut cursor, operation, payload, request)?;
-            self.ring.ring(cursor);
-        }
-        Ok(())
+        unsafe { self.ring.push::<P, true>(&mut cursor, operation, payload, request) }
+    }
+
+    unsafe fn push_key(
+        &mut self,
+        change: &KeyChange<'_>,
+        request: Request,
+    ) -> Result<(&Arc<SendLedger>, u64), Why> {
+        let mut batch = self.batch();
+        // SAFETY: the caller's promise.
+        let (_, end) = unsafe { batch.push_key(change, request) }?;
+        drop(batch);
+        Ok((self.ring.ledger(), end))
     }
 }

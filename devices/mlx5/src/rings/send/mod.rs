@@ -4,6 +4,7 @@
 //! nearly full and every refusal are left to a path out of line.
 #![allow(unsafe_code)]
 
+mod keys;
 mod shape;
 mod slow;
 
@@ -12,15 +13,26 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use hcakit_hal::{Doorbell, barrier};
-use hcakit_verbs::driver::{self, Cursor, Operation, Record, SendLedger, SendWindow};
+use hcakit_verbs::driver::{self, Cursor, KeyChange, Operation, Record, SendLedger, SendWindow};
 use hcakit_verbs::{Inline, Payload, Qpn, Refused, Request, Why};
 
+pub(crate) use self::keys::KEY_BLOCKS;
+use self::keys::Keys;
 pub(crate) use self::shape::{SendShape, inline_capacity};
 use self::slow::Pending;
 use super::wqe::{self, QpWord};
 use super::{BLOCK, Bell, RawRing, SEGMENT};
 
 const SEGMENTS_IN_BLOCK: u32 = BLOCK / SEGMENT;
+
+// Each size of payload has a copy of the fast path, from which the compiler removes what that size
+// settles.
+const EMPTY: u8 = 0;
+/// Inline data that every ring takes, in a known number of blocks.
+const SHORT: u8 = 1;
+const OTHER: u8 = 2;
+const SHORT_BYTES: usize = 28;
+const NO_KEY: u64 = u64::MAX;
 
 /// The send ring of an mlx5 queue pair or Ethernet queue.
 #[derive(Debug)]
@@ -37,6 +49,9 @@ pub struct SendRing {
     start: NonNull<u8>,
     bell: Bell,
     owner: Owner,
+    keys: Option<Box<Keys>>,
+    /// Where the last change of a key ends, or `NO_KEY`.
+    key_end: u64,
 }
 
 // SAFETY: the pointers are into memory that `owner` keeps, and that only this ring writes.
@@ -65,7 +80,8 @@ impl SendRing {
         owner: Owner,
     ) -> Self {
         let (qp, doorbell) = (QpWord::new(owner.number), bell.plain());
-        Self { lap_start: start.as_ptr(), qp, window, record, doorbell, shape, start, bell, owner }
+        let (lap_start, keys, key_end) = (start.as_ptr(), None, NO_KEY);
+        Self { lap_start, qp, window, record, doorbell, shape, start, bell, owner, keys, key_end }
     }
 
     #[doc(hidden)]
@@ -91,28 +107,38 @@ impl SendRing {
 
     /// # Safety
     ///
-    /// As for `push`, and `EMPTY` must be whether the payload is.
+    /// As for `push`, and `SIZE` must be the payload's.
     #[inline(always)]
-    unsafe fn push_either<P: Payload, const EMPTY: bool>(
+    unsafe fn push_sized<P: Payload, const ALONE: bool, const SIZE: u8>(
         &mut self,
         cursor: &mut Cursor,
         operation: Operation<'_>,
         payload: P,
         request: Request,
     ) -> Result<(), Refused<P>> {
-        let data = if EMPTY { 0 } else { wqe::payload_segments(&payload) };
-        let segments = wqe::header_segments(&operation) + data;
-        let (head, blocks) = (cursor.head, segments.div_ceil(SEGMENTS_IN_BLOCK.into()));
+        let data = if SIZE == EMPTY { 0 } else { wqe::payload_segments(&payload) };
+        let header = wqe::header_segments(&operation);
+        let (head, segments) = (cursor.head, header + data);
+        // Short data has one or two segments, and after no header that it follows does that matter.
+        let most = if SIZE == SHORT { header + 2 } else { segments };
+        let blocks = most.div_ceil(SEGMENTS_IN_BLOCK.into());
+        debug_assert_eq!(blocks, segments.div_ceil(SEGMENTS_IN_BLOCK.into()));
         // SAFETY: the cursor is this ring's, and a clear request lies in free blocks of this lap.
         let Cursor { head, doorbell } = unsafe {
-            if self.check(&payload).is_ok() && self.window.is_clear::<P>(head + blocks) {
-                let to = self.lap_start.wrapping_add(bytes(head)).cast();
-                let place = (self.qp, head, segments);
-                let doorbell = match EMPTY {
-                    true => wqe::write(to, place, operation, &Inline(&[]), request),
-                    false => wqe::write(to, place, operation, &payload, request),
+            let allowed = SIZE != OTHER || self.check(&payload).is_ok();
+            if allowed && self.window.is_clear::<P>(head + blocks) {
+                let to = self.lap_start.wrapping_add(bytes(head));
+                let (place, silent) = ((self.qp, head, segments), request.signal_if(false));
+                let doorbell = match SIZE == EMPTY {
+                    true => wqe::write(to.cast(), place, operation, &Inline(&[]), silent),
+                    false => wqe::write(to.cast(), place, operation, &payload, silent),
                 };
                 self.window.record(head, blocks, request, payload.hold());
+                // The window has just branched on this, which makes it free here.
+                if request.signalled {
+                    std::hint::cold_path();
+                    to.add(wqe::FLAGS_AT).write(wqe::flags(request));
+                }
                 Cursor { head: head + blocks, doorbell }
             } else {
                 let pending = Pending { cursor: *cursor, operation, payload, request };
@@ -122,7 +148,12 @@ impl SendRing {
         };
         // SAFETY: a WQE's first word holds its size, which is not 0.
         unsafe { std::hint::assert_unchecked(doorbell != 0) };
-        *cursor = Cursor { head: barrier::opaque(head), doorbell };
+        if ALONE {
+            // SAFETY: the request has been written and recorded.
+            unsafe { driver::SendRing::ring(self, Cursor { head, doorbell }) };
+        } else {
+            *cursor = Cursor { head: barrier::opaque(head), doorbell };
+        }
         Ok(())
     }
 
@@ -141,6 +172,10 @@ fn bytes(blocks: u64) -> usize {
 }
 
 impl driver::SendRing for SendRing {
+    fn number(&self) -> Qpn {
+        self.owner.number
+    }
+
     fn depth(&self) -> u32 {
         self.window.depth()
     }
@@ -155,23 +190,45 @@ impl driver::SendRing for SendRing {
     }
 
     #[inline(always)]
-    unsafe fn push<P: Payload>(
+    unsafe fn push<P: Payload, const ALONE: bool>(
         &mut self,
         cursor: &mut Cursor,
         operation: Operation<'_>,
         payload: P,
         request: Request,
     ) -> Result<(), Refused<P>> {
-        let is_empty = payload.inline().map_or(payload.parts().count() == 0, <[u8]>::is_empty);
+        let inline = payload.inline().map(<[u8]>::len);
         // SAFETY: the caller's promise.
         unsafe {
-            if is_empty {
-                // On its own, so that the usual request need not ask again.
+            if matches!(inline, Some(1..=SHORT_BYTES)) {
+                self.push_sized::<P, ALONE, SHORT>(cursor, operation, payload, request)
+            } else if inline.unwrap_or(payload.parts().count()) > 0 {
+                self.push_sized::<P, ALONE, OTHER>(cursor, operation, payload, request)
+            } else {
                 std::hint::cold_path();
-                return self.push_either::<P, true>(cursor, operation, payload, request);
+                self.push_sized::<P, ALONE, EMPTY>(cursor, operation, payload, request)
             }
-            self.push_either::<P, false>(cursor, operation, payload, request)
         }
+    }
+
+    unsafe fn push_key(
+        &mut self,
+        cursor: &mut Cursor,
+        change: &KeyChange<'_>,
+        request: Request,
+    ) -> Result<(), Why> {
+        // SAFETY: the caller's promise.
+        let written = unsafe { self.write_key(cursor.head, change, request) };
+        if written.is_err() {
+            // SAFETY: as above. The caller may wait for room before it drops the batch.
+            unsafe { self.ring(*cursor) };
+            cursor.doorbell = 0;
+        }
+        written.map(|after| *cursor = after)
+    }
+
+    fn ledger(&self) -> &Arc<SendLedger> {
+        self.window.ledger()
     }
 
     #[inline(always)]
@@ -225,6 +282,7 @@ impl driver::SendRing for SendRing {
         self.window.renew();
         self.record.publish(0);
         self.bell.rewind();
+        self.key_end = NO_KEY;
         self.window.ledger().clone()
     }
 }
