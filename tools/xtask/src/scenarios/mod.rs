@@ -50,7 +50,7 @@ scenarios! {
     tshark: "tshark decodes captures of each link type into the expected opcodes and counts",
     rxe: "Our driver, through vfio-pci, exchanges verified sends, writes and reads with Soft-RoCE",
     verbs: "The same for UC, UD, atomics, shared queues and multicast, and UDP with the kernel's sockets",
-    cm: "Connections by address with Linux: rping and ping, both ways, over IPv4, IPv6 and a VLAN",
+    cm: "Connections by address with Linux, both ways: IPv4, IPv6, a VLAN, and InfiniBand under OpenSM",
 }
 
 impl Scenario {
